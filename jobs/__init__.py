@@ -1,0 +1,1 @@
+"""Things that users run: extraction here or on Ray, prediction, the demo and pictures."""

@@ -1,0 +1,1 @@
+"""The command line. Each module parses and calls, and imports what is slow only when it runs."""

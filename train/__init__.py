@@ -1,0 +1,1 @@
+"""Episodes, heads, training and evaluation. Reads the cache and nothing else."""

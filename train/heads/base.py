@@ -1,0 +1,67 @@
+"""What a method is to the trainer and the evaluator.
+
+Axes: V videos, T frames, M points, C patch channels, D CLIP channels, P prompts a class,
+E episodes, N ways, K shots, Q queries an episode.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+Features = Mapping[str, Tensor]
+"""Cached arrays by name, as stored, for V videos: `patches` (V, T, 16, 16, C), `tracks` (V, T, M, 2),
+`visible` (V, T, M), `cluster` (V, M), `frames` (V, T, D) and `tokens` (V, T, ...)."""
+
+Embedding = dict[str, Tensor]
+"""What a head keeps of each video: small tensors that share their leading axes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """The features that a head is built for."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    """One video's shape for each array that the head reads."""
+    layers: Mapping[str, Mapping[str, Any]]
+    """The settings of the layers that it reads, by kind: appearance, motion, clip, tokens."""
+    train_classes: int
+
+
+class Head(nn.Module):
+    """A few-shot classifier, in the steps that let evaluation embed each video once.
+
+    Every step before `score` treats each video alone, and `score` treats each query alone.
+    """
+
+    def calibrate(self, videos: Iterable[Features], constant: Callable[[str], Tensor]) -> None:
+        """Take what the head starts from, before the first step of training, into its state.
+
+        `videos` lazily yields batches of the training split. `constant("text")` gives the training
+        classes' prompts (classes, P, D), and `constant("tail")` the bytes of CLIP's last blocks.
+        """
+
+    def encode(self, features: Features) -> Embedding:
+        """The costly part, which is the same for a support video and a query: (V, ...)."""
+        raise NotImplementedError
+
+    def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
+        """Finish V support videos, given the prompts (V, P, D) of each one's own class."""
+        return encoded
+
+    def as_query(self, encoded: Embedding) -> Embedding:
+        """Finish V queries, whose class is unknown."""
+        return encoded
+
+    def prototypes(self, support: Embedding) -> Embedding:
+        """Join each class's finished supports: (E, N, K, ...) to (E, N, ...)."""
+        return {name: value.mean(2) for name, value in support.items()}
+
+    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
+        """Logits (E, Q, N) of queries (E, Q, ...), given the episode's class prompts (E, N, P, D)."""
+        raise NotImplementedError
+
+    def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor | None:
+        """A weighted loss over all training classes, whose prompts are `text`, for V labelled videos."""
+        return None
