@@ -1,0 +1,42 @@
+"""A data set as found on disk: what a cache is planned from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A video file or a folder of frames, or the part of one between two times in seconds."""
+
+    path: str
+    start: float | None = None
+    end: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Video:
+    id: str
+    label: str
+    split: str
+    source: Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    dataset: str
+    videos: Sequence[Video]
+    """What was found, sorted by split (in the order of `SPLITS`), class and id. Ids are unique."""
+    prompts: Mapping[str, str]
+    """Each class of `videos`, with its name as words."""
+    official: Mapping[str, int] = field(default_factory=dict)
+    """The number of videos in each official split. Empty for data sets that have none."""
+    missing: Mapping[str, int] = field(default_factory=dict)
+    """How many videos of each split should have been found and were not."""
+    examples_missing: Sequence[str] = ()
+    """A few of the missing videos or classes, for messages."""
+    fps: float = 10.0
+    """The rate at which points are tracked."""
+    flippable: bool = False
+    """Whether every class is known to keep its meaning in a mirror."""
