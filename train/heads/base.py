@@ -4,11 +4,13 @@ Axes: V videos, T frames, M points, C patch channels, D CLIP channels, P prompts
 E episodes, N ways, K shots, Q queries an episode.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
+
+from fsar.train.parts.settings import HeadSettings
 
 Features = Mapping[str, Tensor]
 """Cached arrays by name, as stored, for V videos: `patches` (V, T, 16, 16, C), `tracks` (V, T, M, 2),
@@ -34,6 +36,35 @@ class Head(nn.Module):
 
     Every step before `score` treats each video alone, and `score` treats each query alone.
     """
+
+    Settings: ClassVar[type[HeadSettings]] = HeadSettings
+    trainable: ClassVar[bool] = True
+    """Whether it has anything to train."""
+    needs_training: ClassVar[bool] = True
+    """False where it can score as built, with no run and no call of `calibrate`."""
+
+    def __init__(self, settings: Any, inputs: Inputs) -> None:
+        super().__init__()
+        self.settings = settings
+
+    @classmethod
+    def reads(cls, settings: Any) -> tuple[str, ...]:
+        """The names of the `Features` that it reads, and `text` if it needs class prompts."""
+        raise NotImplementedError
+
+    @classmethod
+    def requires(cls, settings: Any) -> dict[str, dict[str, Any]]:
+        """The values that settings of the cache's layers must have, by kind of layer."""
+        return {}
+
+    @property
+    def uses_class_names(self) -> bool:
+        """Whether a score can depend on the names of the episode's classes."""
+        return "text" in self.reads(self.settings)
+
+    def pretrained_parameters(self) -> Iterator[nn.Parameter]:
+        """Those of its parameters that come from a backbone, and so need a lower learning rate."""
+        return iter(())
 
     def calibrate(self, videos: Iterable[Features], constant: Callable[[str], Tensor]) -> None:
         """Take what the head starts from, before the first step of training, into its state.

@@ -1,0 +1,34 @@
+"""What the methods that match one sequence of frame embeddings have in common."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fsar.train.heads.base import Embedding, Head
+from fsar.train.parts.matching import Metric, MetricName, frame_distances, metric_named
+from fsar.train.parts.settings import HeadSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchingSettings(HeadSettings):
+    """How two sequences of frames are compared."""
+
+    metric: MetricName = "otam"
+    smoothing: float = 0.5
+    """OTAM's λ."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(0.001, "smoothing")
+
+    def distance(self) -> Metric:
+        """The metric, as a function of frame distances."""
+        return metric_named(self.metric, self.smoothing)
+
+
+class FrameMatching(Head):
+    """Scores a query by minus the distance of its `frames` to each prototype's."""
+
+    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
+        settings: MatchingSettings = self.settings
+        return -settings.distance()(frame_distances(query["frames"], prototypes["frames"]))

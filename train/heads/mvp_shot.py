@@ -1,0 +1,52 @@
+"""MVP-Shot (Qu et al., 2024): multi-velocity progressive alignment."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from fsar.train.heads.base import Embedding, Inputs
+from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
+from fsar.train.heads.frame_matching import MatchingSettings
+from fsar.train.parts.matching import mvfa
+from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
+
+
+@dataclass(frozen=True, kw_only=True)
+class MvpShotSettings(NameLossSettings, VelocitySettings, MatchingSettings):
+    """The paper's full model by default."""
+
+    heads: int = 8
+    text_loss: float = 0.0
+    """The paper has the episode's loss alone."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(1, "heads")
+
+
+class MvpShot(NameLossHead):
+    """PSTI gives CLIP's frames at three velocities, and MVFA matches them at each."""
+
+    Settings = MvpShotSettings
+
+    def __init__(self, settings: MvpShotSettings, inputs: Inputs) -> None:
+        super().__init__(settings, inputs)
+        self.psti = PSTI(settings, self.clip_width, settings.heads) if settings.psti else None
+        self.alpha = {f"level{n}": alpha for n, alpha in settings.matched().items()}
+
+    @classmethod
+    def reads(cls, settings: MvpShotSettings) -> tuple[str, ...]:
+        in_psti = settings.psti and settings.interaction != "single-modal"
+        in_loss = settings.tune_clip and settings.text_loss > 0
+        return tuple(name for name in super().reads(settings) if name != "text" or in_psti or in_loss)
+
+    def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
+        frames, matched = encoded["frames"], self.settings.matched()
+        levels = self.psti(frames, self.prompt(text)) if self.psti else pooled_levels(frames, max(matched))
+        return {f"level{n}": levels[n - 1] for n in matched}
+
+    def as_query(self, encoded: Embedding) -> Embedding:
+        return self.as_support(encoded, None)
+
+    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
+        return -mvfa(query, prototypes, self.alpha, self.settings.distance())

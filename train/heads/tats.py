@@ -1,0 +1,49 @@
+"""TATs (Kumar et al., ECCV 2024): trajectory-aligned tokens on a grid of points."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from fsar.train.heads.base import Embedding, Features, Head, Inputs
+from fsar.train.parts.matching import bi_mhm, frame_distances
+from fsar.train.parts.trajectory import TrajectoryEncoder, TransformerSettings
+
+
+class Tats(Head):
+    """The space-time transformer on aligned tokens, matched by Bi-MHM."""
+
+    Settings = TransformerSettings
+
+    def __init__(self, settings: TransformerSettings, inputs: Inputs) -> None:
+        super().__init__(settings, inputs)
+        self.encoder = TrajectoryEncoder(settings, inputs.shapes)
+        width = self.encoder.width
+        hidden = [nn.Linear(width, width), nn.Tanh()] if settings.block == "released" else []
+        self.classifier = nn.Sequential(*hidden, nn.Linear(width, inputs.train_classes))
+
+    @classmethod
+    def reads(cls, settings: Any) -> tuple[str, ...]:
+        return ("patches", "tracks")
+
+    @classmethod
+    def requires(cls, settings: Any) -> dict[str, dict[str, Any]]:
+        return {"motion": {"sampling": "grid"}}
+
+    def encode(self, features: Features) -> Embedding:
+        final, token = self.encoder(features)
+        return {"frames": final.relu().mean(2).float(), "token": token}
+
+    def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
+        return self.as_query(encoded)
+
+    def as_query(self, encoded: Embedding) -> Embedding:
+        return {"frames": encoded["frames"]}
+
+    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
+        """The logits of the contrastive term in Trokens' Eq. 3."""
+        return -bi_mhm(frame_distances(query["frames"], prototypes["frames"]))
+
+    def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
+        """L_CE(p_cls, y) of Trokens' Eq. 3."""
+        return cross_entropy(self.classifier(encoded["token"]).float(), labels, label_smoothing=0.1)

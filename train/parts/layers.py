@@ -1,0 +1,46 @@
+"""The two halves of a transformer layer, each with its LayerNorm in front and without its residual sum."""
+
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from fsar.errors import UsageError
+
+
+def zeroed(layer: nn.Linear) -> nn.Linear:
+    """Start a layer at zero, so that the residual branch which it ends changes nothing until trained."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class SelfAttention(nn.Module):
+    """MSA(LN(x)) along the last axis but one of (..., L, width), in one fused kernel."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        if width % heads:
+            raise UsageError(
+                f"The setting `heads` is {heads}, which does not divide the model's width of {width}. "
+                "Choose a number that does."
+            )
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        qkv = self.qkv(self.norm(x)).reshape(-1, x.shape[-2], 3, self.heads, x.shape[-1] // self.heads)
+        q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
+        mixed: Tensor = self.out(scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape))
+        return mixed
+
+
+class FeedForward(nn.Sequential):
+    """FFN(LN(x)): two linear layers with a GELU between them."""
+
+    def __init__(self, width: int, hidden: int, *, norm: bool = True) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width) if norm else nn.Identity()
+        self.up = nn.Linear(width, hidden)
+        self.gelu = nn.GELU()
+        self.out = nn.Linear(hidden, width)

@@ -1,0 +1,74 @@
+"""Distances between two sequences of frames: OTAM, Bi-MHM and MVP-Shot's sum over velocities. All float32."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fsar.train.parts.precision import full_precision
+
+MetricName = Literal["otam", "bi-mhm"]
+Metric = Callable[[Tensor], Tensor]
+"""From frame distances (..., L, M) to the distance of the two videos (...)."""
+
+
+def unit(x: Tensor) -> Tensor:
+    """Float32 vectors of length 1 along the last axis. Zero stays zero."""
+    return normalize(x.float(), dim=-1, eps=1e-6)
+
+
+def cosines(a: Tensor, b: Tensor) -> Tensor:
+    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B)."""
+    with full_precision(a):
+        a, b = a.float(), b.float()
+        length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(1e-6) for x in (a, b))
+        return a @ b.mT / (length_a[..., :, None] * length_b[..., None, :])
+
+
+def frame_distances(query: Tensor, prototypes: Tensor) -> Tensor:
+    """1 − cosine between the frames of (E, Q, L, D) and of (E, N, M, D): (E, Q, N, L, M)."""
+    similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2))
+    return 1 - similar.unflatten(2, prototypes.shape[1:3]).unflatten(1, query.shape[1:3]).transpose(2, 3)
+
+
+def bi_mhm(d: Tensor) -> Tensor:
+    """The bidirectional mean Hausdorff metric, as sums: Σ_i min_j d_ij + Σ_j min_i d_ij."""
+    return d.amin(-1).sum(-1) + d.amin(-2).sum(-1)
+
+
+def otam_one_way(d: Tensor, smoothing: float) -> Tensor:
+    """γ(L−1, M+1) of the ordered temporal alignment of (..., L, M), padded with a zero column at each side.
+
+    With g = −γ / λ a softmin is a logaddexp. Only the two edge columns depend on the cell above, and both
+    have a closed form, so the loop is over columns, with the batch as the contiguous axis.
+    """
+    cost = (d / -smoothing).movedim((-1, -2), (0, 1)).contiguous()  # (M, L, ...)
+    run = cost[0].cumsum(0)  # a path enters column 1 at any row, from two cells of column 0, and goes down
+    g = run + torch.cat([torch.zeros_like(run[:1]), math.log(2) - run[:-1]]).logcumsumexp(0)
+    for column in cost.unbind()[1:]:
+        g = column + torch.cat([g[:1], torch.logaddexp(g[:-1], g[1:])])
+    return -smoothing * torch.cat([g, g[:-1]]).logsumexp(0)  # each row but the last has two ways out
+
+
+def otam(d: Tensor, smoothing: float) -> Tensor:
+    """OTAM with softmin temperature λ = `smoothing`, in both directions."""
+    if d.shape[-1] == d.shape[-2]:
+        return otam_one_way(torch.stack([d, d.mT]), smoothing).sum(0)
+    return otam_one_way(d, smoothing) + otam_one_way(d.mT, smoothing)
+
+
+def metric_named(name: MetricName, smoothing: float) -> Metric:
+    """The metric that a setting names; `smoothing` is OTAM's."""
+    return partial(otam, smoothing=smoothing) if name == "otam" else bi_mhm
+
+
+def mvfa(
+    query: Mapping[str, Tensor], prototypes: Mapping[str, Tensor], alpha: Mapping[str, float], metric: Metric
+) -> Tensor:
+    """MVP-Shot's Eqs. 10 and 11, D = Σ_n α_n 𝓜(X_s^n, X_q^n), over the levels named in `alpha`: (E, Q, N)."""
+    terms = [a * metric(frame_distances(query[n], prototypes[n])) for n, a in alpha.items()]
+    return torch.stack(terms).sum(0)

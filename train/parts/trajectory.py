@@ -1,0 +1,81 @@
+"""From patches and tracks to Trokens' F_final: alignment, the two motion modules and the transformer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor, nn
+
+from fsar.train.parts.alignment import Alignment
+from fsar.train.parts.motion import InterMotion, IntraMotion
+from fsar.train.parts.settings import HeadSettings
+from fsar.train.parts.space_time import ProseTransformer, ReleasedTransformer
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransformerSettings(HeadSettings):
+    """The space-time transformer."""
+
+    points: int | None = None
+    """How many of the cached points to use; None for all."""
+    block: Literal["released", "prose"] = "released"
+    """The authors' released model, or their paper's: parallel attention and one-layer motion modules."""
+    depth: int = 1
+    width: int | None = None
+    """None follows the patches."""
+    heads: int = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(1, "points", "depth", "width", "heads")
+        self.expect("width", (self.width or 0) % self.heads == 0, f"a multiple of `heads`, {self.heads}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrajectorySettings(TransformerSettings):
+    """The transformer with Trokens' motion modules."""
+
+    intra: bool = True
+    inter: bool = True
+    descriptor: Literal["hod", "displacement"] = "hod"
+    """What the intra-motion module reads."""
+    bins: int = 32
+    delta: int = 1
+    """The frames between the two ends of a displacement."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(1, "delta")
+        self.at_least(2, "bins")
+
+
+class TrajectoryEncoder(nn.Module):
+    """Trokens' Eqs. 1 and 2, then the transformer. Settings that name no motion modules give TATs."""
+
+    def __init__(self, settings: TransformerSettings, shapes: Mapping[str, tuple[int, ...]]) -> None:
+        super().__init__()
+        frames, points, _ = shapes["tracks"]
+        self.width = width = settings.width or shapes["patches"][-1]
+        released = settings.block == "released"
+        self.align = Alignment(shapes["patches"], width)
+        self.intra = self.inter = None
+        if isinstance(settings, TrajectorySettings):
+            settings.expect("delta", settings.delta < frames, f"less than the {frames} cached frames")
+            if settings.intra:
+                bins = settings.bins if settings.descriptor == "hod" else None
+                self.intra = IntraMotion(width, bins=bins, delta=settings.delta, mlp=released)
+            if settings.inter:
+                self.inter = InterMotion(width, points=points, mlp=released)
+        transformer = ReleasedTransformer if released else ProseTransformer
+        self.transformer = transformer(width, settings.heads, settings.depth)
+
+    def forward(self, features: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """F_final (V, T, M, width) and the class token (V, width)."""
+        tracks = features["tracks"]
+        x = self.align(features["patches"], tracks)
+        if self.intra:
+            x = x + self.intra(tracks)
+        if self.inter:
+            x = x + self.inter(tracks, features["visible"])
+        final, token = self.transformer(x)
+        return final, token
