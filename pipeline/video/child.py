@@ -1,0 +1,54 @@
+"""The process that `IsolatedDecoder` starts: it answers each source with a clip or an error."""
+
+import os
+import pickle
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+
+from fsar.errors import FsarError, VideoError
+from fsar.pipeline.video.decode import decode
+
+
+def serve(connection: socket.socket, beat: float) -> None:
+    """While decoding gets anywhere, send `None` every `beat` seconds."""
+    requests, replies = connection.makefile("rb"), connection.makefile("wb")
+    last_sent = 0.0
+
+    def send(reply: object) -> None:
+        nonlocal last_sent
+        pickle.dump(reply, replies, protocol=5)
+        replies.flush()
+        last_sent = time.monotonic()
+
+    def progress() -> None:
+        if time.monotonic() - last_sent > beat:
+            send(None)
+
+    send(None)
+    while True:
+        folder, source, fps, decoder = pickle.load(requests)
+        try:
+            os.chdir(folder)
+            send(decode(source, fps=fps, decoder=decoder, progress=progress))
+        except FsarError as error:
+            send(error)
+        except Exception as error:  # noqa: BLE001  (whatever one file provokes, the others go on)
+            send(VideoError(f"{source.path} cannot be decoded ({error!r}). Replace or remove it."))
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with, args=[int(sys.argv[2])], daemon=True).start()
+    with suppress(EOFError, ConnectionError):  # the parent has hung up
+        serve(socket.socket(fileno=int(sys.argv[1])), float(sys.argv[3]))
+    os._exit(0)

@@ -1,0 +1,94 @@
+"""A decoded clip, and the rule that says which frames it holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsar.errors import VideoError
+from fsar.stores.listing import Source
+
+KEYFRAMES = 8
+MAX_FRAMES = 128
+LONG_SIDE = 640
+"""Larger frames are scaled down to this."""
+MAX_SIDE = 8192
+MAX_SECONDS = 4 * 3600
+SLACK = 0.001
+"""Seconds by which a timestamp may be off: Matroska rounds them to milliseconds."""
+
+Pixels = NDArray[np.uint8]
+Seconds = NDArray[np.float64]
+Indices = NDArray[np.int64]
+Progress = Callable[[], None]
+"""Called whenever a decoder has got a little further."""
+
+
+@dataclass(frozen=True, eq=False)
+class Clip:
+    frames: Pixels
+    """(F, H, W, 3) upright RGB: the frames to track. 8 ≤ F ≤ 128, and neither side is over 640."""
+    times: Seconds
+    """(F,) seconds from the video's first frame. A repeated frame repeats its time."""
+    keyframes: Indices
+    """(8,) indices into `frames`, evenly spaced from the first to the last: the frames that are cached."""
+    size: tuple[int, int]
+    """Width and height of the upright original."""
+
+    @classmethod
+    def of(cls, frames: Pixels, times: Seconds, size: tuple[int, int]) -> "Clip":
+        return cls(frames, times, np.linspace(0, len(frames) - 1, KEYFRAMES).round().astype(np.int64), size)
+
+
+def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
+    """Of frames first shown at the ascending `times` (N,), the F to track between the source's start and end.
+
+    They are those on screen every 1 / `fps` seconds. Where that gives more than 128, fewer than 8, or more
+    than there are frames, the moments are spread evenly from the first frame to the last instead.
+    """
+    step = float(np.median(np.diff(times))) if len(times) > 1 else 1 / fps
+    start, end = source.start or 0.0, np.inf if source.end is None else source.end
+    if start >= times[-1] + max(step, SLACK):
+        raise past_the_end(source, times[-1] + step)
+    first = max(int(np.searchsorted(times, start + SLACK, "right")) - 1, 0)
+    last = max(int(np.searchsorted(times, end - SLACK)) - 1, first)
+    begin = max(times[first], start - step)  # a still may have been on screen since long before the start
+    span = max(times[last] - begin, 0.0)
+    check_length(source, span)
+
+    at_rate = int((span + SLACK) * fps) + 1
+    count = max(min(at_rate, last - first + 1, MAX_FRAMES), KEYFRAMES)
+    moments = np.arange(count) / fps if count == at_rate else np.linspace(0, span, count)
+    # Half the shortest usual gap: the nearest frame at a steady rate, and never one from beyond a pause.
+    lead = min(step, 1 / fps) / 2 if count == at_rate else step / 2
+    chosen = np.searchsorted(times, begin + moments + lead, "right") - 1
+    chosen[0] = first
+    return chosen.clip(first, last).astype(np.int64)
+
+
+def scaled_size(width: int, height: int) -> tuple[int, int]:
+    scale = min(LONG_SIDE / max(width, height), 1.0)
+    return max(round(width * scale), 1), max(round(height * scale), 1)
+
+
+def check_size(path: str, width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise VideoError(
+            f"{path} is {width}×{height}, over the limit of {MAX_SIDE} pixels a side. Scale it down first."
+        )
+
+
+def check_length(source: Source, seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        raise VideoError(
+            f"{source.path} lasts {seconds / 3600:.1f} hours, over the limit of {MAX_SECONDS // 3600} for "
+            "one clip. Name parts of it by start and end in a csv data set, or use `fsar predict --window`."
+        )
+
+
+def past_the_end(source: Source, seconds: float) -> VideoError:
+    return VideoError(
+        f"{source.path} ends at {seconds:.2f} s, before the clip's start at {source.start:g} s. "
+        "Give the start in seconds from the beginning of the file."
+    )

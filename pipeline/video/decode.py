@@ -1,0 +1,82 @@
+"""Decode any source: the entry to this package."""
+
+import math
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from fsar.errors import FsarError, UsageError, VideoError
+from fsar.pipeline.video.clip import Clip, Progress, past_the_end
+from fsar.pipeline.video.container import open_video, stated_duration
+from fsar.pipeline.video.frame_folder import FOLDER_FPS, decode_folder, frame_files
+from fsar.pipeline.video.timeline import scan
+from fsar.pipeline.video.with_decord import decode_with_decord
+from fsar.pipeline.video.with_pyav import decode_with_pyav
+from fsar.stores.listing import Source
+
+DECODERS: dict[str, Callable[[Source, float, Progress], Clip]] = {
+    "pyav": decode_with_pyav,
+    "decord": decode_with_decord,
+}
+
+
+def require_decoder(name: str) -> None:
+    """Fail now where every video would."""
+    if name not in DECODERS:
+        raise UsageError(f"There is no decoder {name!r}. Choose {' or '.join(DECODERS)}.")
+    if name == "decord" and find_spec("decord") is None:
+        raise FsarError(
+            "decord is not installed. Run `pip install decord`, or leave out --decoder to use PyAV."
+        )
+
+
+def decode(source: Source, *, fps: float, decoder: str = "pyav", progress: Progress = lambda: None) -> Clip:
+    """The frames to track at `fps`. Raises `VideoError`, with the reason, for a source that is unusable."""
+    require_decoder(decoder)
+    if not 0 < fps < math.inf:
+        raise UsageError(f"The tracking rate must be above 0 frames a second, not {fps}.")
+    with _reading(source) as is_folder:
+        return (decode_folder if is_folder else DECODERS[decoder])(source, fps, progress)
+
+
+def duration(source: Source) -> float:
+    """Seconds from the source's start to its end, or to the end of its last frame. Nothing is decoded."""
+    with _reading(source) as is_folder:
+        total = len(frame_files(source.path)) / FOLDER_FPS if is_folder else _file_duration(source.path)
+    start = source.start or 0.0
+    if start >= total:
+        raise past_the_end(source, total)
+    return (total if source.end is None else min(source.end, total)) - start
+
+
+def _file_duration(path: str) -> float:
+    """The header says where to look for the last frame; it may itself count the sound, or be missing."""
+    with open_video(path) as (container, stream):
+        stated = stated_duration(container, stream) or 0.0
+        usual = 1 / float(stream.guessed_rate or 25)
+    times = scan(Source(path, max(stated - 1, 0.0)), lambda: None).times
+    return float(times[-1] + (np.median(np.diff(times)) if len(times) > 1 else usual))
+
+
+@contextmanager
+def _reading(source: Source) -> Iterator[bool]:
+    """Check the source, say whether it is a folder, and put the system's errors into words."""
+    start, end = source.start or 0.0, math.inf if source.end is None else source.end
+    if not 0 <= start < end:
+        raise VideoError(
+            f"The clip of {source.path} runs from {start:g} s to {end:g} s. "
+            "Give a start of 0 or more, and an end after it."
+        )
+    try:
+        mode = Path(source.path).stat().st_mode
+        if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
+            raise VideoError(f"{source.path} is a pipe or a device. Save the video as a file first.")
+        yield stat.S_ISDIR(mode)
+    except OSError as error:
+        raise VideoError(
+            f"{source.path} cannot be read: {error.strerror}. Check its path and its permissions."
+        ) from error

@@ -1,0 +1,119 @@
+"""Decode in a child process, so that a video that hangs or crashes the decoder fails alone.
+
+A plain subprocess, since process pools fork or import the user's script again, and have no way to time one
+task by its progress. The pickles here pass between our own two processes, over a socket that has no address.
+"""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Self
+
+from fsar.errors import FsarError, UsageError, VideoError
+from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.video.decode import require_decoder
+from fsar.stores.listing import Source
+
+_STARTUP_SECONDS = 300.0
+
+
+class IsolatedDecoder:
+    """`decode` in a long-lived child. One thread decodes with it; any thread may close it.
+
+    `timeout` is the seconds that a video may go without progress, so a long video needs no longer limit.
+    """
+
+    def __init__(self, *, fps: float, decoder: str = "pyav", timeout: float = 60.0) -> None:
+        require_decoder(decoder)
+        if not 0 < timeout < 1e9:
+            raise UsageError(f"The decoder's time limit must be a number of seconds above 0, not {timeout}.")
+        self._fps, self._decoder, self._timeout = fps, decoder, timeout
+        self._child: _Child | None = None
+
+    def decode(self, source: Source) -> Clip:
+        if self._child is not None and self._child.process.poll() is not None:
+            self.close()  # it died between videos, which is not this one's fault
+        child = self._child = self._child or _Child(beat=min(self._timeout / 10, 1.0))
+        try:
+            reply = child.ask((source, self._fps, self._decoder), self._timeout)
+        except TimeoutError:
+            self.close()
+            raise VideoError(
+                f"{source.path} hung the decoder: no progress for {self._timeout:g} s. Replace or remove it."
+            ) from None
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self.close()
+            raise VideoError(
+                f"{source.path} crashed the decoder ({child.ending()}). Replace or remove it."
+            ) from None
+        except BaseException:
+            self.close()  # or the next video would get this one's frames
+            raise
+        if isinstance(reply, FsarError):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            child.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Child:
+    def __init__(self, beat: float) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._replies = self._socket.makefile("rb")
+        self._ready = False
+        with theirs:
+            arguments = [str(theirs.fileno()), str(os.getpid()), str(beat)]
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "fsar.pipeline.video.child", *arguments],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
+                process_group=0,  # out of reach of the terminal's Ctrl-C
+            )
+
+    def ask(self, request: tuple[Source, float, str], timeout: float) -> Clip | FsarError:
+        if not self._ready:
+            self._await_start()
+        self._socket.settimeout(timeout)
+        self._socket.sendall(pickle.dumps((os.getcwd(), *request)))  # noqa: PTH109
+        reply: Clip | FsarError | None = None
+        while reply is None:  # a sign of progress
+            reply = pickle.load(self._replies)
+        return reply
+
+    def _await_start(self) -> None:
+        self._socket.settimeout(_STARTUP_SECONDS)
+        try:
+            pickle.load(self._replies)
+        except (EOFError, OSError) as error:
+            raise FsarError(
+                f"The decoding process did not start. Check that `{sys.executable} -c 'import av'` works."
+            ) from error
+        self._ready = True
+
+    def stop(self) -> None:
+        self.process.kill()
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        with suppress(subprocess.TimeoutExpired):  # stuck in the kernel, as on a dead network disk
+            self.process.wait(5)
+        self._replies.close()
+        self._socket.close()
+
+    def ending(self) -> str:
+        code = self.process.returncode or 0
+        return str(signal.strsignal(-code)) if code < 0 else f"exit status {code}"

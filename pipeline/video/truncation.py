@@ -1,0 +1,83 @@
+"""Tell a file that was cut short from the sizes that its own structure states.
+
+FFmpeg decodes what is there without complaint, and frame counts in headers are often wrong in whole files.
+"""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from fsar.errors import VideoError
+
+_ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_MATROSKA_HEADER = bytes.fromhex("1a45dfa3")
+_MATROSKA_SEGMENT = bytes.fromhex("18538067")
+
+
+def check_whole(path: str) -> None:
+    with Path(path).open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size == 0:
+            raise VideoError(f"{path} is empty. Copy or download it again.")
+        stated = _stated_size(file, size)
+    if stated > size:
+        raise cut_short(path, f"it has {size:,} bytes of at least {stated:,}")
+
+
+def cut_short(path: str, evidence: str) -> VideoError:
+    return VideoError(f"{path} is cut short: {evidence}. Copy or download it again.")
+
+
+def _stated_size(file: BinaryIO, size: int) -> int:
+    """The least size that the file can have if it is whole; 0 where it does not say."""
+    head = file.read(4096)
+    if head[:4] == b"RIFF" and head[8:12] == b"AVI ":
+        return _end_of_avi_frames(file, size)
+    if head[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"):
+        return _end_of_mp4_boxes(file, size)
+    if head.startswith(_MATROSKA_HEADER) and _MATROSKA_SEGMENT in head[:-12]:
+        at = head.index(_MATROSKA_SEGMENT) + 4
+        width = 9 - head[at].bit_length()
+        unknown = (1 << 7 * width) - 1  # as live recorders write it
+        length = int.from_bytes(head[at : at + width]) & unknown
+        return 0 if length == unknown else at + width + length
+    if head.startswith(_ASF_HEADER) and _ASF_FILE_PROPERTIES in head:
+        at = head.index(_ASF_FILE_PROPERTIES)
+        return int.from_bytes(head[at + 40 : at + 48], "little")
+    return 0
+
+
+def _end_of_avi_frames(file: BinaryIO, size: int) -> int:
+    """Only the lists of frames count: a file that lacks no more than its index plays in full."""
+    at = end = 0
+    while at + 12 <= size:
+        file.seek(at)
+        chunk = file.read(12)
+        length = int.from_bytes(chunk[4:8], "little")
+        if chunk[:4] == b"RIFF":
+            at += 12
+            continue
+        if length in (0, 0xFFFFFFFF):  # written to a pipe, or padding
+            break
+        if chunk[:4] == b"LIST" and chunk[8:] == b"movi":
+            end = at + 8 + length
+        at += 8 + length + length % 2
+    return end
+
+
+def _end_of_mp4_boxes(file: BinaryIO, size: int) -> int:
+    """Only the boxes of frames and their tables count: some phones append data that is no box."""
+    at = end = 0
+    while at + 8 <= size:
+        file.seek(at)
+        box = file.read(16)
+        length = int.from_bytes(box[:4])
+        if length == 1:
+            length = int.from_bytes(box[8:])
+        if length < 8:  # 0 is "to the end of the file"
+            break
+        at += length
+        if box[4:8] in (b"mdat", b"moov", b"moof"):
+            end = at
+    return end
