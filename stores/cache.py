@@ -1,0 +1,187 @@
+"""Read a cache. Only committed rows can be read, and each is checked against its checksum once."""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsar.errors import CacheError
+from fsar.stores import schema
+from fsar.stores.chunks import read_chunk, read_constant
+from fsar.stores.location import Location, locate
+from fsar.stores.manifest import Layer, Manifest, read_manifest
+from fsar.stores.schema import ArraySpec, LayerName
+
+Rows = Sequence[int] | NDArray[np.integer[Any]]
+
+
+def open_cache(cache: str | Path, *, keep_copy: bool = True) -> "Cache":
+    """Open the cache in a folder or at an `s3://` address, finished or not."""
+    location = locate(cache, keep_copy=keep_copy)
+    manifest = read_manifest(location)
+    if manifest is None:
+        raise CacheError(
+            f"There is no fsar cache at {location}. Check the path, or make one with "
+            f"`fsar extract DATASET --data DIR --cache {cache}`."
+        )
+    return Cache(location, manifest)
+
+
+class Cache:
+    """A cache as it stood when opened. Threads may share one."""
+
+    def __init__(self, location: Location, manifest: Manifest) -> None:
+        self.location = location
+        self.manifest = manifest
+        self.dataset = manifest.dataset
+        self.layers = manifest.layers
+        self._checked: set[tuple[str, str, int]] = set()
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """Each row's video id."""
+        return [row.id for row in self.manifest.rows]
+
+    @cached_property
+    def labels(self) -> NDArray[np.int64]:
+        """Each row's class, as an index into `classes` and `clip/text`."""
+        return np.array([row.label for row in self.manifest.rows], np.int64)
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return [each.name for each in self.manifest.classes]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every video has been written to every layer, or is listed as failed."""
+        return bool(self.layers) and all(map(self.manifest.finished, self.layers.values()))
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """Why each failed video failed, by id."""
+        rows = self.manifest.rows
+        return {
+            rows[row].id: reason
+            for layer in self.layers.values()
+            for row, reason in sorted(layer.failed.items())
+            if not rows[row].retired
+        }
+
+    def layer(self, name: str) -> Layer:
+        if name not in self.layers:
+            raise CacheError(
+                f"{self.location} has no layer {name}; it has {', '.join(self.layers) or 'none yet'}. "
+                "Run `fsar extract` on it to add what is missing."
+            )
+        return self.layers[name]
+
+    def variants(self, kind: str) -> list[str]:
+        """The layers of a kind, the default first, without their views."""
+        return sorted(
+            n for n, layer in self.layers.items() if layer.name.kind == kind and not layer.name.view
+        )
+
+    def views(self, name: str) -> list[str]:
+        """The layers that hold a layer's augmented views of the training videos, in order."""
+        found = (layer.name for layer in self.layers.values())
+        return [f"{name}@{v}" for v in sorted(n.view for n in found if str(n) == f"{name}@{n.view}")]
+
+    def features(self, name: str) -> dict[str, Any]:
+        """The settings of a layer on which a run and a cache must agree."""
+        return schema.features(self.layer(name).settings)
+
+    def require(self, layers: Iterable[str]) -> None:
+        """Refuse layers that are absent or unfinished."""
+        for name in layers:
+            layer = self.layer(name)
+            if not self.manifest.finished(layer):
+                left = len(self.manifest.pending(layer))
+                variant = LayerName.parse(name).variant
+                raise CacheError(
+                    f"The cache {self.location} is unfinished: layer {name} lacks "
+                    + (
+                        f"{left} of its {len(self.manifest.wanted(layer))} videos"
+                        if left
+                        else "its last step"
+                    )
+                    + ". Run the same `fsar extract` command again"
+                    + (f", with --variant {variant}" if variant else "")
+                    + "; it does only what is left."
+                )
+
+    def rows(self, split: str | None, layers: Iterable[str]) -> NDArray[np.int64]:
+        """The rows of a split (None: of all) that every one of `layers` holds, in order."""
+        held = [self.layer(name).written for name in layers]
+        return np.array([i for i in self._listed(split) if all(i in each for each in held)], np.int64)
+
+    def coverage(self, split: str, layers: Iterable[str]) -> float:
+        """The share, 0 to 1, of the official split that `layers` hold; without one, of the listed videos."""
+        whole = self.manifest.official.get(split) or len(self._listed(split))
+        return len(self.rows(split, layers)) / max(whole, 1)
+
+    def _listed(self, split: str | None) -> list[int]:
+        return [
+            i for i, row in enumerate(self.manifest.rows) if not row.retired and split in (None, row.split)
+        ]
+
+    def spec(self, layer: str, array: str) -> ArraySpec:
+        """The shape and type of one video's values, as `read` gives them."""
+        stored = self.layer(layer).arrays[array]
+        return ArraySpec(stored.shape, "float16") if self._quantised(layer, array) else stored
+
+    def read(self, layer: str, array: str, rows: Rows, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The values (len(rows), ...) of an array, in `out` where that is given."""
+        if self._quantised(layer, array):
+            from fsar.stores.int8 import dequantise
+
+            return dequantise(self.stored(layer, array, rows), self.stored(layer, "scale", rows), out)
+        return self.stored(layer, array, rows, out)
+
+    def stored(self, layer: str, array: str, rows: Rows, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """As `read`, but int8 patches stay int8."""
+        held = self.layer(layer)
+        spec = held.arrays[array]
+        if out is None:
+            out = np.empty((len(rows), *spec.shape), spec.dtype)
+        elif out.shape[1:] != spec.shape or out.dtype != spec.dtype:
+            raise ValueError(f"{layer}/{array} is {spec}, which does not fit {out.dtype} {out.shape}")
+        for row, place in zip(map(int, rows), out, strict=True):
+            if row not in held.written:
+                raise CacheError(
+                    f"Layer {layer} of {self.location} does not hold {self.ids[row]}: "
+                    f"{held.failed.get(row, 'it is not extracted yet')}. Run `fsar extract` again."
+                )
+            chunk = (layer, array, row)
+            read_chunk(self.location, held.path, array, row, place, check=chunk not in self._checked)
+            self._checked.add(chunk)
+        self._require_unchanged(held)
+        return out
+
+    def constant(self, layer: str, name: str) -> NDArray[Any]:
+        """`text` (classes, prompts, D) of a clip layer, or `tail` of a tokens layer."""
+        held = self.layer(layer)
+        if name not in held.constants:
+            self.require([layer])
+        value = read_constant(self.location, held.path, name, held.constants[name])
+        self._require_unchanged(held)
+        return value
+
+    def _quantised(self, layer: str, array: str) -> bool:
+        return array == "patches" and "scale" in self.layer(layer).arrays
+
+    def _require_unchanged(self, layer: Layer) -> None:
+        """A `--redo` that ends while we read puts other features at the same path."""
+        try:
+            with self.location.open(f"{layer.path}/zarr.json") as file:
+                same = json.load(file)["attributes"] == layer.settings
+        except (FileNotFoundError, ValueError, KeyError):
+            same = False
+        if not same:
+            raise CacheError(
+                f"Layer {layer.name} of {self.location} is no longer what its index says. If `fsar extract "
+                "--redo` replaced it meanwhile, run this command again; if not, run that extraction again."
+            )

@@ -1,0 +1,237 @@
+"""The index of a cache: its videos, classes and layers, and which rows of each layer count.
+
+The index is one object, and the commits made since it was saved are a journal of small ones.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
+from typing import Any
+
+from fsar.errors import CacheError
+from fsar.stores.location import Location
+from fsar.stores.schema import CONSTANT_OF, FORMAT, ArraySpec, LayerName
+
+INDEX = "index/zarr.json"
+JOURNAL = "journal"
+STAGING = "staged"
+
+
+@dataclass(kw_only=True)
+class Row:
+    id: str
+    label: int
+    split: str
+    path: str
+    start: float | None = None
+    end: float | None = None
+    stamp: str = ""
+    """The file's size and time when last seen: a quick sign that it has not changed."""
+    digest: str = ""
+    """A hash of the content that was extracted, which decides where the stamp differs."""
+    retired: bool = False
+    """The video has left the data set. Its values stay, in case it returns."""
+
+
+@dataclass(kw_only=True)
+class ActionClass:
+    name: str
+    prompt: str
+
+
+@dataclass(kw_only=True)
+class Layer:
+    path: str
+    """The Zarr group that holds the arrays: the layer's name, except during `--redo`."""
+    settings: dict[str, Any]
+    arrays: dict[str, ArraySpec]
+    constants: dict[str, ArraySpec] = field(default_factory=dict)
+    written: set[int] = field(default_factory=set)
+    failed: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def name(self) -> LayerName:
+        return LayerName.parse(self.path.rpartition("/")[2])
+
+    @property
+    def missing_constant(self) -> str | None:
+        constant = None if self.name.view else CONSTANT_OF.get(self.name.kind)
+        return None if constant in self.constants else constant
+
+    def forget(self, rows: Iterable[int]) -> None:
+        """Leave rows for the next extraction."""
+        for row in rows:
+            self.written.discard(row)
+            self.failed.pop(row, None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "settings": self.settings,
+            "arrays": {name: asdict(spec) for name, spec in self.arrays.items()},
+            "constants": {name: asdict(spec) for name, spec in self.constants.items()},
+            "written": list(runs(self.written)),
+            "failed": self.failed,
+        }
+
+    @classmethod
+    def from_json(cls, name: str, value: dict[str, Any], rows: int) -> "Layer":
+        """Check and read a layer. Its names become paths, so none may lead out of the cache."""
+        LayerName.parse(name)
+        names = [*value["arrays"], *value["constants"]]
+        if value["path"] not in (name, f"{STAGING}/{name}") or not all(
+            re.fullmatch(r"\w+", n) for n in names
+        ):
+            raise ValueError(f"layer {name} has an impossible path")
+        spans = [*value["written"], *((int(row), int(row) + 1) for row in value["failed"])]
+        if not all(0 <= start < stop <= rows for start, stop in spans):
+            raise ValueError(f"layer {name} has rows that the cache lacks")
+        return cls(
+            path=value["path"],
+            settings=dict(value["settings"]),
+            arrays=_specs(value["arrays"]),
+            constants=_specs(value["constants"]),
+            written={row for start, stop in value["written"] for row in range(start, stop)},
+            failed={int(row): str(reason) for row, reason in value["failed"].items()},
+        )
+
+
+@dataclass(kw_only=True)
+class Commit:
+    """What one task wrote. Layers go by their paths."""
+
+    written: dict[str, list[int]] = field(default_factory=dict)
+    failed: dict[str, dict[int, str]] = field(default_factory=dict)
+    constants: dict[str, dict[str, ArraySpec]] = field(default_factory=dict)
+    digests: dict[int, str] = field(default_factory=dict)
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def loads(cls, text: str | bytes) -> "Commit":
+        value = json.loads(text)
+        return cls(
+            written=value["written"],
+            failed={path: {int(r): why for r, why in rows.items()} for path, rows in value["failed"].items()},
+            constants={path: _specs(specs) for path, specs in value["constants"].items()},
+            digests={int(row): digest for row, digest in value["digests"].items()},
+        )
+
+
+@dataclass(kw_only=True)
+class Manifest:
+    dataset: str = ""
+    official: dict[str, int] = field(default_factory=dict)
+    """The number of videos in each official split, where the data set has such splits."""
+    classes: list[ActionClass] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    layers: dict[str, Layer] = field(default_factory=dict)
+    staged: dict[str, Layer] = field(default_factory=dict)
+    """The new layers of an unfinished `--redo`. Readers pass them over."""
+    generation: int = 0
+
+    def every_layer(self) -> list[Layer]:
+        return [*self.layers.values(), *self.staged.values()]
+
+    def wanted(self, layer: Layer) -> set[int]:
+        """The rows that a layer is meant to hold."""
+        view = layer.name.view
+        return {
+            i for i, row in enumerate(self.rows) if not row.retired and (not view or row.split == "train")
+        }
+
+    def pending(self, layer: Layer) -> set[int]:
+        """The wanted rows that have been neither written nor tried in vain."""
+        return self.wanted(layer) - layer.written - layer.failed.keys()
+
+    def finished(self, layer: Layer) -> bool:
+        return not self.pending(layer) and not layer.missing_constant
+
+    def apply(self, commit: Commit) -> None:
+        by_path = {layer.path: layer for layer in self.every_layer()}
+        for path, rows in commit.written.items():
+            by_path[path].forget(rows)
+            by_path[path].written.update(rows)
+        for path, reasons in commit.failed.items():
+            by_path[path].failed.update(reasons)
+        for path, specs in commit.constants.items():
+            by_path[path].constants.update(specs)
+        for row, digest in commit.digests.items():
+            self.rows[row].digest = digest
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "generation": self.generation,
+            "dataset": self.dataset,
+            "official": self.official,
+            "classes": [vars(each) for each in self.classes],
+            "rows": [vars(row) for row in self.rows],
+            "layers": {name: layer.to_json() for name, layer in self.layers.items()},
+            "staged": {name: layer.to_json() for name, layer in self.staged.items()},
+        }
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Manifest":
+        """Raises ValueError, KeyError or TypeError where `value` is not a sound index."""
+        rows = [Row(**row) for row in value["rows"]]
+        classes = [ActionClass(**each) for each in value["classes"]]
+        if not all(0 <= row.label < len(classes) for row in rows):
+            raise ValueError("a video has a class that the cache lacks")
+        layers, staged = (
+            {name: Layer.from_json(name, layer, len(rows)) for name, layer in value[part].items()}
+            for part in ("layers", "staged")
+        )
+        return cls(
+            dataset=value["dataset"],
+            official=dict(value["official"]),
+            classes=classes,
+            rows=rows,
+            layers=layers,
+            staged=staged,
+            generation=int(value["generation"]),
+        )
+
+
+def read_manifest(location: Location) -> Manifest | None:
+    """The index with every commit since, or None where `location` holds no cache."""
+    root = location.attributes("zarr.json")
+    if root is None or root.get("kind") != "fsar-cache":
+        return None
+    if root.get("format") != FORMAT:
+        raise CacheError(
+            f"{location} has cache format {root.get('format')}, and this fsar reads format {FORMAT}. "
+            "Upgrade fsar to open it."
+        )
+    index = location.attributes(INDEX)
+    if index is None:
+        if any(location.children(str(LayerName(kind))) for kind in ("appearance", "motion", "clip")):
+            raise CacheError(
+                f"{location}/{INDEX} is gone. Restore it from a copy, or extract into a new cache."
+            )
+        return Manifest()
+    try:
+        manifest = Manifest.from_json(index)
+        journal = f"{JOURNAL}/{manifest.generation}"
+        for name in location.children(journal):
+            # A writer may fold the journal meanwhile. Then we see fewer commits, but no wrong one.
+            if name.endswith(".json") and (entry := location.get(f"{journal}/{name}")):
+                manifest.apply(Commit.loads(entry))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise CacheError(
+            f"The index of {location} is damaged ({error}). Restore it from a copy, or extract into a new cache."
+        ) from error
+    return manifest
+
+
+def runs(rows: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Rows as half-open ranges: 0, 1, 2, 7 gives (0, 3) and (7, 8)."""
+    for _, members in groupby(enumerate(sorted(rows)), lambda pair: pair[1] - pair[0]):
+        run = [row for _, row in members]
+        yield run[0], run[-1] + 1
+
+
+def _specs(value: dict[str, Any]) -> dict[str, ArraySpec]:
+    return {name: ArraySpec(**spec) for name, spec in value.items()}

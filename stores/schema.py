@@ -1,0 +1,81 @@
+"""The names and constants of the cache format, which docs/cache-format.md describes."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+FORMAT = 1
+SHARD_ROWS = 16
+FRAMES = 8
+GRID = 16
+
+KINDS = ("appearance", "motion", "clip", "tokens")
+CONSTANT_OF = {"clip": "text", "tokens": "tail"}
+"""The one array of a kind of layer that has no row for each video."""
+
+INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "config"})
+"""Settings on which a run and a cache may differ. `weights` tells models apart, whatever their names."""
+
+VARIANT = r"[a-z0-9][a-z0-9_-]{0,39}"
+_LAYER = re.compile(rf"({'|'.join(KINDS)})(?:\.({VARIANT}))?(?:@([1-9][0-9]*))?")
+
+
+@dataclass(frozen=True)
+class LayerName:
+    """`KIND[.VARIANT][@VIEW]`. View 0 is the video itself; the others are of training videos only."""
+
+    kind: str
+    variant: str | None = None
+    view: int = 0
+
+    @classmethod
+    def parse(cls, name: str) -> "LayerName":
+        match = _LAYER.fullmatch(name)
+        if match is None:
+            raise ValueError(f"{name!r} is not the name of a layer")
+        return cls(match[1], match[2], int(match[3] or 0))
+
+    def __str__(self) -> str:
+        return (
+            self.kind + (f".{self.variant}" if self.variant else "") + (f"@{self.view}" if self.view else "")
+        )
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """The shape and type of one chunk: one video's values, or a whole constant."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))
+        if np.dtype(self.dtype).kind not in "biuf":
+            raise ValueError(f"{self.dtype} is not a type of number")
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def chunk_key(path: str, array: str, index: int, ndim: int) -> str:
+    """Where Zarr keeps the object at `index` along the first of an array's `ndim` axes."""
+    return f"{path}/{array}/c.{index}" + ".0" * (ndim - 1)
+
+
+def features(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a layer that decide what its values mean."""
+    return {key: value for key, value in settings.items() if key not in INCIDENTAL}
+
+
+def differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
+    """Each setting that differs, as `points is 64, not 256`; empty where none does."""
+    return "; ".join(
+        f"{key} is {have.get(key, 'unset')}, not {want.get(key, 'unset')}"
+        for key in {**have, **want}
+        if have.get(key) != want.get(key)
+    )

@@ -1,0 +1,63 @@
+"""Create arrays and write shards, through Zarr. What is written here counts only once it is committed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.codecs import Crc32cCodec
+
+from fsar.stores.location import Location, group_document
+from fsar.stores.manifest import Layer, runs
+from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
+
+
+def lay_out(location: Location, layer: Layer, rows: int) -> None:
+    """Write a layer's Zarr metadata for `rows` rows. Shards that exist stay as they are."""
+    for name, spec in layer.arrays.items():
+        document = _metadata(
+            spec.dtype, shape=(rows, *spec.shape), chunks=(1, *spec.shape), shards=(SHARD_ROWS, *spec.shape)
+        )
+        location.put(f"{layer.path}/{name}/zarr.json", document)
+    location.put(f"{layer.path}/zarr.json", group_document(layer.settings))
+
+
+def write_shard(
+    location: Location, path: str, array: str, values: Mapping[int, NDArray[Any]], *, keep_others: bool
+) -> None:
+    """Write rows of one shard. The object is replaced whole, so a crash never harms its other rows."""
+    target = _open(location, f"{path}/{array}")
+    key = chunk_key(path, array, min(values) // SHARD_ROWS, target.ndim)
+    if not keep_others:
+        location.delete(key)  # Zarr would read it first, and it may be damaged
+    for start, stop in runs(values):
+        target[start:stop] = np.stack([values[row] for row in range(start, stop)])
+    location.sync(key)
+
+
+def write_constant(location: Location, path: str, name: str, value: NDArray[Any]) -> ArraySpec:
+    spec = ArraySpec(value.shape, str(value.dtype))
+    location.put(f"{path}/{name}/zarr.json", _metadata(spec.dtype, shape=spec.shape, chunks=spec.shape))
+    _open(location, f"{path}/{name}")[...] = value
+    location.sync(chunk_key(path, name, 0, value.ndim))
+    return spec
+
+
+def _metadata(dtype: str, **geometry: Any) -> bytes:
+    """An array's `zarr.json`: uncompressed, since features barely compress and read far faster so."""
+    objects: dict[str, Any] = {}
+    zarr.create_array(
+        zarr.storage.MemoryStore(objects),
+        dtype=dtype,
+        compressors=Crc32cCodec(),
+        chunk_key_encoding={"name": "default", "separator": "."},
+        **geometry,
+    )
+    return bytes(objects["zarr.json"].to_bytes())
+
+
+def _open(location: Location, path: str) -> "zarr.Array[Any]":
+    # Zarr would leave out a chunk of zeros, which we could not tell from a lost one.
+    array = zarr.open_array(location.url, path=path, mode="r+", zarr_format=3)
+    return array.with_config({"write_empty_chunks": True})

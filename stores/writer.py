@@ -1,0 +1,104 @@
+"""The one process that may change a cache's index: it plans layers, commits shards and ends a `--redo`."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fsar.errors import CacheError
+from fsar.stores.location import PARTIAL, Location, group_document
+from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifest, read_manifest
+from fsar.stores.schema import FORMAT, ArraySpec
+from fsar.stores.shards import lay_out
+
+
+@contextmanager
+def open_writer(location: Location) -> Iterator["CacheWriter"]:
+    """Lock a cache, making it if there is none, and clear up after a writer that died."""
+    if location.get("zarr.json") is None and not _foreign(location):
+        location.put("zarr.json", group_document({"kind": "fsar-cache", "format": FORMAT}))
+    if (location.attributes("zarr.json") or {}).get("kind") != "fsar-cache":
+        raise CacheError(
+            f"{location} holds other files and is not an fsar cache. Name a new or empty folder."
+        )
+    holder = uuid.uuid4().hex
+    with location.lock(holder):
+        writer = CacheWriter(location, read_manifest(location) or Manifest(), holder)
+        writer.clear_up()
+        yield writer
+
+
+def _foreign(location: Location) -> bool:
+    return any(
+        not name.startswith(".") and not name.endswith(PARTIAL) and name != "lost+found"
+        for name in location.children("")
+    )
+
+
+class CacheWriter:
+    """Changes to `manifest` take effect at `save`; a `commit` takes effect at once."""
+
+    def __init__(self, location: Location, manifest: Manifest, holder: str) -> None:
+        self.location = location
+        self.manifest = manifest
+        self.holder = holder
+        self.just_replaced = {name for name, layer in manifest.layers.items() if layer.path != name}
+        """Layers whose `--redo` was whole when the last writer died."""
+
+    def add_layer(self, name: str, settings: Mapping[str, Any], arrays: Mapping[str, ArraySpec]) -> Layer:
+        """Start an empty layer. Where `name` exists, the new one waits beside it for `promote`."""
+        manifest = self.manifest
+        replaces = name in manifest.layers
+        if manifest.staged.pop(name, None):
+            self.save()
+        layer = Layer(
+            path=f"{STAGING}/{name}" if replaces else name, settings=dict(settings), arrays=dict(arrays)
+        )
+        self.location.delete(layer.path)
+        (manifest.staged if replaces else manifest.layers)[name] = layer
+        return layer
+
+    def save(self) -> None:
+        """Write the index, which takes in the journal, and size every array to its rows."""
+        self.location.require_holder(self.holder)
+        self.manifest.generation += 1
+        self.location.put(INDEX, group_document(self.manifest.to_json()))
+        self.location.delete(JOURNAL)
+        for layer in self.manifest.every_layer():
+            lay_out(self.location, layer, len(self.manifest.rows))
+
+    def commit(self, commit: Commit) -> None:
+        self.location.require_holder(self.holder)
+        key = f"{JOURNAL}/{self.manifest.generation}/{uuid.uuid4().hex}.json"
+        self.location.put(key, commit.dumps().encode())
+        self.manifest.apply(commit)
+
+    def promote(self, names: list[str]) -> None:
+        """Put finished staged layers in the place of the old ones, all in one step."""
+        for name in names:
+            self.manifest.layers[name] = self.manifest.staged.pop(name)
+        self.save()
+        self._move_home()
+
+    def clear_up(self) -> None:
+        self._move_home()
+        for key in self.location.keys(""):
+            if key.endswith(PARTIAL):
+                self.location.delete(key)
+
+    def _move_home(self) -> None:
+        """Copy promoted layers to their own paths. Until that is whole, readers use the staged copy."""
+        away = {name: layer for name, layer in self.manifest.layers.items() if layer.path != name}
+        for name, layer in away.items():
+            self.location.delete(f"{name}/zarr.json")  # first, which tells readers of the old layer
+            self.location.delete(name)
+            for key in self.location.keys(layer.path):
+                self.location.copy(f"{layer.path}/{key}", f"{name}/{key}")
+            layer.path = name
+        if away:
+            self.save()
+        for name in self.location.children(STAGING):
+            if name not in self.manifest.staged:
+                self.location.delete(f"{STAGING}/{name}")
+        if not self.manifest.staged:
+            self.location.delete(STAGING)
