@@ -1,0 +1,34 @@
+"""Find a data set's videos on disk, with their classes and splits."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from fsar.errors import UsageError
+from fsar.pipeline.datasets import class_folders, finegym, folder, kinetics, ssv2, table
+from fsar.pipeline.datasets.folder import find_clips
+from fsar.pipeline.datasets.names import words
+from fsar.pipeline.datasets.options import ListingOptions
+from fsar.stores.listing import Listing
+
+__all__ = ["DATASETS", "ListingOptions", "find_clips", "list_videos", "words"]
+
+DATASETS: dict[str, Callable[[Path, ListingOptions], Listing]] = {
+    "hmdb51": class_folders.list_hmdb51,
+    "ucf101": class_folders.list_ucf101,
+    "kinetics": kinetics.list_kinetics,
+    "ssv2": ssv2.list_ssv2,
+    "ssv2-small": ssv2.list_ssv2_small,
+    "finegym": finegym.list_finegym,
+    "folder": folder.list_folder,
+    "csv": table.list_csv,
+}
+
+
+def list_videos(name: str, data: Path, options: ListingOptions | None = None) -> Listing:
+    """No video is opened. Those that should be there and are not count as `missing`, and raise nothing."""
+    options = options or ListingOptions()
+    if name not in DATASETS:
+        raise UsageError(f"There is no data set {name!r}. Choose one of {', '.join(DATASETS)}.")
+    if options.as_split and name not in ("folder", "csv"):
+        raise UsageError(f"{name} has official splits. Leave out --as-split, or read it as `folder`.")
+    return DATASETS[name](Path(data).expanduser().resolve(), options)

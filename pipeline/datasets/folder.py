@@ -1,0 +1,80 @@
+"""A user's own clips, laid out as `[train|val|test/]CLASS/CLIP`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from fsar.errors import FsarError
+from fsar.pipeline.datasets.benchmark import match
+from fsar.pipeline.datasets.lists import find_lists, no_lists, read_lists
+from fsar.pipeline.datasets.names import split_named, unique_ids
+from fsar.pipeline.datasets.options import ListingOptions
+from fsar.pipeline.datasets.splitting import in_order, one_split_each, prompts_of, split_classes
+from fsar.pipeline.datasets.walk import Found, walk
+from fsar.stores.listing import Listing, Source, Video
+
+_log = logging.getLogger(__name__)
+
+
+def list_folder(data: Path, options: ListingOptions) -> Listing:
+    clips, splits = _clips(data)
+    paths = dict(zip(unique_ids([_ids(clip) for clip in clips]), (clip.path for clip in clips), strict=True))
+    listing = Listing(dataset="folder", videos=[], prompts={})
+    if options.splits:
+        if not (lists := find_lists(options.splits)):
+            raise no_lists(options.splits)
+        lines = list(read_lists(lists))
+        one_split_each(((line.label, line.split) for line in lines), f"the lists of {options.splits}")
+        wanted = {f"{line.label}/{line.stem}": (line.label, line.split) for line in lines}
+        videos, missing, examples = match(wanted, paths)
+        listing = replace(listing, missing=missing, examples_missing=examples)
+    else:
+        labels = [clip.folders[0] for clip in clips]
+        pairs = [] if options.as_split else zip(labels, splits, strict=False)
+        given = one_split_each(pairs, data, ", or put all in one with --as-split test")
+        split_of = split_classes(labels, given, options)
+        videos = in_order(
+            Video(name, label, split_of[label], Source(path))
+            for (name, path), label in zip(paths.items(), labels, strict=True)
+        )
+    return replace(listing, videos=videos, prompts=prompts_of(videos))
+
+
+def find_clips(folder: Path) -> dict[str, list[Path]]:
+    """Each class's clips, by the same rules and whatever their split."""
+    clips: dict[str, list[Path]] = {}
+    for video in list_folder(Path(folder).expanduser().resolve(), ListingOptions(as_split="test")).videos:
+        clips.setdefault(video.label, []).append(Path(video.source.path))
+    return clips
+
+
+def _ids(clip: Found) -> tuple[str, str]:
+    return "/".join((*clip.folders, clip.stem)), "/".join((*clip.folders, clip.name))
+
+
+def _clips(data: Path) -> tuple[list[Found], list[str]]:
+    """The clips, whose first folder is their class, and their splits if there are split folders.
+
+    A folder called `train` that holds only clips is a class.
+    """
+    found = walk(data)
+    has_splits = any(len(clip.folders) > 1 and split_named(clip.folders[0]) for clip in found)
+    for clip in found if has_splits else ():
+        if clip.folders and not split_named(clip.folders[0]):
+            raise FsarError(
+                f"{data} has split folders, but {clip.folders[0]!r} beside them is not train, val or test. "
+                "Move it into one of them, or out of this folder."
+            )
+    depth = 2 if has_splits else 1
+    clips = [clip for clip in found if len(clip.folders) >= depth]
+    if not clips:
+        raise FsarError(
+            f"{data} holds clips but no class folders. Put each clip in a folder named after its class, as "
+            "in wave/first.mp4, or name the folder above this one."
+        )
+    if loose := [clip.path for clip in found if len(clip.folders) < depth]:
+        _log.warning("Passing over %d clip(s) outside any class folder, such as %s", len(loose), loose[0])
+    if not has_splits:
+        return clips, []
+    splits = [split_named(clip.folders[0]) or "" for clip in clips]
+    return [clip._replace(folders=clip.folders[1:]) for clip in clips], splits

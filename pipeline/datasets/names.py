@@ -1,0 +1,54 @@
+"""Class names, split names and ids, however they are spelled."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_PUNCTUATION = str.maketrans("_-", "  ", "[]")
+
+
+def words(name: str) -> str:
+    """`WallPushups`, `wall_pushups` and `Wall [pushups]` all give "wall pushups"."""
+    letters = []
+    for before, letter, after in zip(" " + name, name, name[1:] + " ", strict=False):
+        if letter.isupper() and (before.islower() or (before.isalnum() and after.islower())):
+            letters.append(" ")
+        letters.append(letter)
+    return " ".join("".join(letters).translate(_PUNCTUATION).lower().split()) or name
+
+
+def class_key(name: str) -> str:
+    """What is left of a benchmark's class name in every copy of it: its letters and digits."""
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def split_named(name: str) -> str | None:
+    return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def portable(name: str) -> str:
+    """A file's name as the same valid text on every system: macOS stores accents apart from their letters."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize(
+        "NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    )
+
+
+def unique_ids(candidates: Sequence[tuple[str, str]]) -> list[str]:
+    """Of each video's (short, long) id, the short one unless it is shared; numbered as a last resort."""
+    shared = Counter(short for short, _ in candidates)
+    taken: dict[str, None] = {}
+    for short, long in candidates:
+        name = base = short if shared[short] == 1 else long
+        number = 1
+        while name in taken:
+            number += 1
+            name = f"{base}#{number}"
+        taken[name] = None
+    return list(taken)

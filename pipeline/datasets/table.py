@@ -1,0 +1,128 @@
+"""The `csv` data set: a path and a label in each row, and optionally a split, times and a description."""
+
+import os
+import unicodedata
+from collections import Counter
+from pathlib import Path
+
+from fsar.errors import FsarError, UsageError
+from fsar.pipeline.datasets.names import portable, split_named, unique_ids
+from fsar.pipeline.datasets.options import ListingOptions
+from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, prompts_of, split_classes
+from fsar.pipeline.datasets.spreadsheet import Row, read_rows
+from fsar.pipeline.datasets.walk import stem
+from fsar.pipeline.video.files import extension, is_litter
+from fsar.stores.listing import SPLITS, Listing, Source, Video
+
+
+def list_csv(data: Path, options: ListingOptions) -> Listing:
+    if options.splits:
+        raise UsageError("A csv data set gives its splits in a column called split. Leave out --splits.")
+    file = _the_file(data)
+    rows = _by_source(file)
+    _check_spellings(list(rows.values()))
+    given = {} if options.as_split else _per_class(list(rows.values()), "split")
+    descriptions = _per_class(list(rows.values()), "description")
+    splits = split_classes(map(_label, rows.values()), given, options)
+
+    names = unique_ids([_ids(source, row) for source, row in rows.items()])
+    videos, absent = [], []
+    for name, (source, row) in zip(names, rows.items(), strict=True):
+        if os.path.exists(source.path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
+            videos.append(Video(name, _label(row), splits[_label(row)], source))
+        else:
+            absent.append((splits[_label(row)], f"{source.path} (line {row.line})"))
+    videos, missing = in_order(videos), Counter(split for split, _ in absent)
+    return Listing(
+        dataset="csv",
+        videos=videos,
+        prompts={label: descriptions.get(label, name) for label, name in prompts_of(videos).items()},
+        missing={split: missing[split] for split in SPLITS},
+        examples_missing=[example for _, example in absent[:EXAMPLES]],
+    )
+
+
+def _the_file(data: Path) -> Path:
+    if not data.is_dir():
+        return data
+    files = [
+        f for f in sorted(data.iterdir()) if extension(f.name) in ("csv", "tsv") and not is_litter(f.name)
+    ]
+    if len(files) != 1:
+        raise FsarError(
+            f"{data} holds {len(files)} CSV files. Name the one that lists the clips with --data."
+        )
+    return files[0]
+
+
+def _label(row: Row) -> str:
+    return " ".join(row.cells["label"].split())
+
+
+def _by_source(file: Path) -> dict[Source, Row]:
+    """A clip listed twice counts once, or it could be its own support."""
+    rows: dict[Source, Row] = {}
+    for row in read_rows(file):
+        for column in ("path", "label"):
+            if not row.cells[column]:
+                raise row.error(f"the {column} is empty. Fill it in, or remove the row.")
+        start, end = row.seconds("start"), row.seconds("end")
+        if end is not None and end <= (start or 0):
+            raise row.error(f"the end, {end:g} s, is not after the start. Mend it, or leave it empty.")
+        first = rows.setdefault(Source(_locate(file.parent, row.cells["path"]), start or None, end), row)
+        if _label(first) != _label(row):
+            raise row.error(
+                f"this clip is {_label(row)!r} here and {_label(first)!r} on line {first.line}. Keep one."
+            )
+    if not rows:
+        raise FsarError(f"{file} has no rows under its header. Add one for each clip.")
+    return rows
+
+
+def _locate(folder: Path, cell: str) -> str:
+    """From the CSV file's folder; with Windows' backslashes, and accents stored either way."""
+    path = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111  (Path raises on a name like ~take1)
+    spellings = [os.path.normpath(folder / name) for name in (path, unicodedata.normalize("NFD", path))]
+    return spellings[0] if path.isascii() else next(filter(os.path.exists, spellings), spellings[0])
+
+
+def _ids(source: Source, row: Row) -> tuple[str, str]:
+    part = ""
+    if source.start or source.end:
+        part = f"@{source.start or 0:.10g}-" + (f"{source.end:.10g}" if source.end else "")
+    name, path = portable(stem(Path(source.path).name)), row.cells["path"].replace("\\", "/")
+    return f"{_label(row)}/{name}{part}", f"{_label(row)}/{os.path.normpath(path).lstrip('/')}{part}"
+
+
+def _check_spellings(rows: list[Row]) -> None:
+    firsts: dict[str, Row] = {}
+    for row in rows:
+        first = firsts.setdefault(_label(row).casefold().replace("_", " "), row)
+        if _label(first) != _label(row):
+            raise row.error(
+                f"the label {_label(row)!r} is spelled {_label(first)!r} on line {first.line}. Spell them "
+                "alike if they are one class, or give them different names."
+            )
+
+
+def _per_class(rows: list[Row], column: str) -> dict[str, str]:
+    """The one value that a class has in `column`. Any of its rows may give it."""
+    firsts: dict[str, tuple[str, int]] = {}
+    for row in rows:
+        if not (value := " ".join(row.optional(column).split())):
+            continue
+        advice = "The description is the prompt of the whole class: give it once, or the same each time."
+        if column == "split":
+            if (split := split_named(value)) is None:
+                raise row.error(f"the split {value!r} is unknown. Write train, val or test.")
+            value = split
+            advice = (
+                "Few-shot scores are for classes never trained on, so keep each class in one split, "
+                "or put all in one with --as-split test."
+            )
+        first, line = firsts.setdefault(_label(row), (value, row.line))
+        if first != value:
+            raise row.error(
+                f"the class {_label(row)!r} has the {column} {value!r} here and {first!r} on line {line}. {advice}"
+            )
+    return {label: value for label, (value, _) in firsts.items()}
