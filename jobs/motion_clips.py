@@ -80,7 +80,7 @@ def _claim(folder: Path, recipe: str) -> None:
 
 
 def _pace(rng: np.random.Generator, hard: bool) -> tuple[np.ndarray, float]:
-    """Progress along the path in each frame (F,), and the path's size. Fast clips go further or end sooner."""
+    """Progress along the path in each frame (F,), and the path's size. Fast clips go far or end soon."""
     speed = (3 if hard else 1.5) ** rng.uniform()
     duration = speed**-0.6 if hard else 1
     progress = ((np.linspace(0, 1, FRAMES) - rng.uniform(0, 1 - duration)) / duration).clip(0, 1)
