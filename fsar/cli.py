@@ -2,8 +2,15 @@
 
 import click
 
+from fsar.jobs.commands.extract import extract_command
+from fsar.jobs.commands.info import info_command
+
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="fsar")
 def main() -> None:
     """Recognise actions in video from a few examples."""
+
+
+for command in (extract_command, info_command):
+    main.add_command(command)

@@ -17,7 +17,7 @@ KINDS = ("appearance", "motion", "clip", "tokens")
 CONSTANT_OF = {"clip": "text", "tokens": "tail"}
 """The one array of a kind of layer that has no row for each video."""
 
-INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "config"})
+INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "file", "config"})
 """Settings on which a run and a cache may differ. `weights` tells models apart, whatever their names."""
 
 VARIANT = r"[a-z0-9][a-z0-9_-]{0,39}"
@@ -60,6 +60,10 @@ class ArraySpec:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+def row_bytes(arrays: Mapping[str, ArraySpec]) -> int:
+    return sum(spec.nbytes for spec in arrays.values())
 
 
 def chunk_key(path: str, array: str, index: int, ndim: int) -> str:

@@ -46,11 +46,12 @@ class CacheWriter:
         """Layers whose `--redo` was whole when the last writer died."""
 
     def add_layer(self, name: str, settings: Mapping[str, Any], arrays: Mapping[str, ArraySpec]) -> Layer:
-        """Start an empty layer. Where `name` exists, the new one waits beside it for `promote`."""
+        """Start an empty layer. Where `name` holds values, the new one waits beside it for `promote`."""
         manifest = self.manifest
-        replaces = name in manifest.layers
-        if manifest.staged.pop(name, None):
-            self.save()
+        replaces = name in manifest.layers and bool(manifest.layers[name].written)
+        discarded = [manifest.staged.pop(name, None), None if replaces else manifest.layers.pop(name, None)]
+        if any(discarded):
+            self.save()  # before their objects go
         layer = Layer(
             path=f"{STAGING}/{name}" if replaces else name, settings=dict(settings), arrays=dict(arrays)
         )

@@ -1,0 +1,140 @@
+"""`fsar extract`."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.pipeline.datasets import DATASETS
+from fsar.pipeline.settings import CHOICES, PRESETS, FeatureSettings, flag
+from fsar.stores.listing import SPLITS
+
+_PATH = click.Path(path_type=Path)
+
+
+def _choice(name: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag(name), type=click.Choice(CHOICES[name]), help=help)
+
+
+@click.command("extract", cls=Command)
+@click.argument("dataset", type=click.Choice(list(DATASETS)), metavar="DATASET")
+@click.option("--data", type=_PATH, help="The videos' folder, or the CSV file.  [default: data/DATASET]")
+@click.option("--cache", metavar="DIR", help="A folder or an s3:// address.  [default: stores/DATASET]")
+@click.option(
+    "--preset",
+    type=click.Choice(list(PRESETS)),
+    default="paper",
+    help="paper for a GPU (the default), lite for a CPU.",
+)
+@click.option("--splits", type=_PATH, help="A folder of split lists to use in place of the official ones.")
+@click.option(
+    "--as-split", type=click.Choice(SPLITS), help="Put every class of a folder or CSV file in this split."
+)
+@click.option(
+    "--seed", type=click.IntRange(0), default=0, help="Splits the classes where the data has no splits."
+)
+@click.option("--allow-missing", is_flag=True, help="Go on without the videos that are missing or fail.")
+@click.option("--dry-run", is_flag=True, help="Show what is found and how large the cache will be.")
+@click.option(
+    "--redo", multiple=True, metavar="LAYER", help="Compute appearance, motion, clip or tokens anew."
+)
+@click.option("--variant", metavar="NAME", help="Keep the layers that differ from the cache's as LAYER.NAME.")
+@click.option("--views", type=int, help="Augmented views to cache of each training video.")
+@click.option("--dino", metavar="NAME|DIR", help="facebook/dinov2-small, facebook/dinov2-base, or a folder.")
+@click.option(
+    "--clip", metavar="NAME|DIR", help="ViT-B/16, ViT-B/32, RN50, or a folder in open_clip's layout."
+)
+@click.option("--clip-weights", type=_PATH, help="A file of weights for that CLIP.")
+@click.option(
+    "--clip-tokens",
+    type=int,
+    metavar="K",
+    help="Cache the tokens ahead of CLIP's last K blocks, to tune them.",
+)
+@_choice("tracker", "CoTracker3, or optical flow for CPUs.")
+@click.option("--tracker-weights", type=_PATH, help="CoTracker's weights.")
+@_choice("tracker_precision", "Of CoTracker.  [default: float32]")
+@click.option(
+    "--tracks-from", type=_PATH, help="A folder of Trokens' published tracks, in place of tracking."
+)
+@click.option("--points", type=int, help="Points tracked in each video.")
+@click.option("--clusters", type=int, help="Clusters among which the points are shared.")
+@_choice("sampling", "Where the points start.")
+@_choice("clustering", "How the patches are clustered.")
+@_choice("seeding", "The frame in which a cluster's points start.")
+@_choice("decoder", "The video library.")
+@_choice("precision", "Of DINOv2 and CLIP.  [default: the cache's, or by the hardware]")
+@_choice("storage", "Of the patches; int8 takes half the bytes.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 1e6, min_open=True),
+    default=60.0,
+    help="Seconds that a video may stall the decoder.  [default: 60]",
+)
+@click.option("--device", help="cpu, cuda or cuda:N.  [default: by the hardware]")
+@click.option(
+    "--ray/--no-ray", default=None, help="Run on Ray.  [default: with several GPUs, or RAY_ADDRESS]"
+)
+@click.option("--workers", type=int, help="Ray actors.  [default: as many as the cluster holds]")
+@click.option(
+    "--gpus-per-worker",
+    type=click.FloatRange(0, 1),
+    help="A share of a GPU for each actor; 0 for CPU actors.",
+)
+@click.option("--cpus-per-worker", type=click.FloatRange(0, min_open=True), help="Cores for each actor.")
+@json_option
+def extract_command(
+    dataset: str,
+    data: Path | None,
+    cache: str | None,
+    preset: str,
+    dry_run: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Run the frozen models over a data set, and cache their features.
+
+    DATASET is hmdb51, ucf101, kinetics, ssv2, ssv2-small, finegym, folder or csv. The same command again
+    does only what is left.
+    """
+    from fsar.jobs import extract as job
+    from fsar.jobs.pool import PoolSettings
+    from fsar.pipeline.datasets import ListingOptions
+    from fsar.progress import say
+
+    def given(settings: Any) -> dict[str, Any]:
+        return {each.name: flags[each.name] for each in fields(settings) if each.name in flags}
+
+    settings = FeatureSettings.preset(preset, **given(FeatureSettings))
+    options = job.ExtractOptions(pool=PoolSettings(**given(PoolSettings)), **given(job.ExtractOptions))
+    cache = cache or f"stores/{dataset}"
+    listing = job.list_for(
+        cache, dataset, data or Path("data", dataset), ListingOptions(**given(ListingOptions))
+    )
+    if dry_run:
+        found = job.survey(listing, settings)
+        return print_json(found) if as_json else _show_survey(found, listing.examples_missing, cache)
+    result = job.extract(listing, cache, settings, options)
+    if result.failed:
+        say(f"Left out, since they failed:\n{result.failures()}")
+    if as_json:
+        failed = [{"id": video, "reason": reason} for video, reason in result.failed.items()]
+        return print_json(vars(result) | {"failed": failed})
+    return click.echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
+
+
+def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:
+    from rich.filesize import decimal
+
+    from fsar.stores.location import locate
+
+    for split, counts in found["splits"].items():
+        click.echo("{:<6}{classes:>5} classes{videos:>8} videos{missing:>8} missing".format(split, **counts))
+    if examples:
+        click.echo(f"Among the missing: {', '.join(examples)}")
+    free = locate(cache).free_bytes()
+    room = "" if free == float("inf") else f", and its disk has {decimal(int(free))} free"
+    click.echo(f"The whole cache will take {decimal(found['bytes'])}{room}.")

@@ -1,0 +1,203 @@
+"""Extract a data set into a cache. `python -m fsar.jobs.extract` is `fsar extract`, for `ray job submit`."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rich.filesize import decimal
+
+from fsar.errors import CacheError, FsarError, UsageError
+from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks
+from fsar.jobs.pool import PoolSettings, choose_pool
+from fsar.pipeline.datasets import ListingOptions, list_videos
+from fsar.pipeline.layers import Recipe
+from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.video.decode import require_decoder
+from fsar.progress import Progress
+from fsar.stores.listing import SPLITS, Listing
+from fsar.stores.location import Location, locate
+from fsar.stores.manifest import Layer, Manifest, read_manifest
+from fsar.stores.rows import known_splits, reconcile
+from fsar.stores.schema import KINDS, VARIANT, LayerName, row_bytes
+from fsar.stores.writer import CacheWriter, open_writer
+
+_FAILURES_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractOptions:
+    """How an extraction goes about its work. None of this changes a value."""
+
+    variant: str | None = None
+    redo: Collection[str] = ()
+    allow_missing: bool = False
+    timeout: float = 60.0
+    pool: PoolSettings = field(default_factory=PoolSettings)
+
+    def __post_init__(self) -> None:
+        if self.variant is not None and not re.fullmatch(VARIANT, self.variant):
+            raise UsageError(f"--variant is {self.variant!r}; use up to 40 small letters, digits, - and _.")
+        if unknown := set(self.redo) - set(KINDS):
+            raise UsageError(f"--redo is {unknown.pop()!r}; choose from {', '.join(KINDS)}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extraction:
+    """What a cache holds after an extraction."""
+
+    cache: str
+    videos: int
+    """Usable videos, of which `extracted` were done now."""
+    extracted: int
+    failed: Mapping[str, str]
+    """Reasons, by video id."""
+
+    def failures(self) -> str:
+        named = [f"  {video}: {reason}" for video, reason in list(self.failed.items())[:_FAILURES_NAMED]]
+        more = (
+            [f"  ... and {left} more, which `fsar info` lists."]
+            if (left := len(self.failed) - len(named))
+            else []
+        )
+        return "\n".join(named + more)
+
+
+def list_for(cache: str | Path, dataset: str, data: Path, options: ListingOptions) -> Listing:
+    """List a data set, keeping each class in the split that the cache has given it."""
+    manifest = read_manifest(locate(cache)) or Manifest()
+    return list_videos(dataset, data, replace(options, known_splits=known_splits(manifest)))
+
+
+def survey(listing: Listing, settings: FeatureSettings) -> dict[str, Any]:
+    """What `--dry-run` shows: the splits, and the size of the whole cache. No model is loaded."""
+    recipe = Recipe(settings=settings)
+    videos = Counter(video.split for video in listing.videos)
+    classes = Counter(split for split, _ in {(video.split, video.label) for video in listing.videos})
+    return {
+        "splits": {
+            split: {
+                "classes": classes[split],
+                "videos": videos[split],
+                "missing": listing.missing.get(split, 0),
+            }
+            for split in SPLITS
+            if videos[split] or listing.missing.get(split)
+        },
+        "bytes": sum(
+            row_bytes(recipe.arrays(layer.kind)) * (videos["train"] if layer.view else videos.total())
+            for layer in recipe.layers()
+        ),
+    }
+
+
+def extract(
+    listing: Listing, cache: str | Path, settings: FeatureSettings, options: ExtractOptions | None = None
+) -> Extraction:
+    """Do what is left for `cache` to hold `listing`. Failed videos raise, after the rest is kept."""
+    options = options or ExtractOptions()
+    location = locate(cache)
+    _require_found(listing, options)
+    require_decoder(settings.decoder)
+    pool = choose_pool(options.pool)
+    settings = fill_in(
+        settings, read_manifest(location) or Manifest(), pool.precision, redo=bool(options.redo)
+    )
+    recipe = Recipe(settings=settings, fps=listing.fps, flippable=listing.flippable)
+    if "tokens" in options.redo and not settings.clip_tokens:
+        raise UsageError("--redo tokens needs --clip-tokens K, which says what to put in their place.")
+    records = {layer: recipe.record(layer) for layer in recipe.layers()}  # missing weights stop us here
+    with open_writer(location) as writer:
+        manifest = writer.manifest
+        reconcile(manifest, listing)
+        layers = choose_layers(writer, recipe, variant=options.variant, redo=options.redo)
+        tasks = plan_tasks(manifest, layers)
+        _require_room(location, bytes_needed(tasks, layers))
+        writer.save()
+        left = {row.row for task in tasks for row in task.rows}
+        if tasks:
+            paths = {name: layer.path for name, layer in layers.items()}
+            job = Job(
+                cache=location.url,
+                holder=writer.holder,
+                recipe=recipe,
+                paths=paths,
+                records=records,
+                timeout=options.timeout,
+            )
+            total = len(listing.videos)
+            with (
+                Progress("Extracting", total, done=total - len(left)) as progress,
+                closing(pool.run(job, tasks, progress.advance)) as commits,
+            ):
+                for commit in commits:
+                    writer.commit(commit)
+            writer.save()
+        failed = {row: why for layer in layers.values() for row, why in layer.failed.items() if row in left}
+        result = Extraction(
+            cache=location.url,
+            videos=len(listing.videos) - len(failed),
+            extracted=len(left) - len(failed),
+            failed={manifest.rows[row].id: why for row, why in sorted(failed.items())},
+        )
+        _end_redo(writer, layers, result, options)
+    if result.failed and not (options.allow_missing and result.videos):
+        raise FsarError(
+            f"{len(result.failed)} of {len(listing.videos)} videos failed, and the other {result.videos} are "
+            f"in {location}. Mend or remove these and run the same command again, or pass --allow-missing to "
+            f"go on without them:\n{result.failures()}"
+        )
+    return result
+
+
+def _require_found(listing: Listing, options: ExtractOptions) -> None:
+    missing = sum(listing.missing.values())
+    if not listing.videos or (missing and not options.allow_missing):
+        examples = (
+            f", among them {', '.join(listing.examples_missing[:3])}" if listing.examples_missing else ""
+        )
+        raise FsarError(
+            f"{len(listing.videos)} videos of {listing.dataset} were found and {missing} were not{examples}. "
+            "Check --data"
+            + (", or pass --allow-missing to go on with what is there" if listing.videos else "")
+            + "; --dry-run shows each split."
+        )
+
+
+def _require_room(location: Location, needed: int) -> None:
+    if needed > (free := location.free_bytes()):
+        raise CacheError(
+            f"This extraction needs {decimal(needed)} more, and the disk of {location} has {decimal(int(free))} "
+            "free. Make room, name a --cache on another disk, or halve the patches with --storage int8."
+        )
+
+
+def _end_redo(
+    writer: CacheWriter, layers: Mapping[LayerName, Layer], result: Extraction, options: ExtractOptions
+) -> None:
+    """Put the new layers in place, unless that would lose videos that the user has not given up."""
+    manifest = writer.manifest
+    names = [
+        name for name, layer in manifest.staged.items() if any(layer is each for each in layers.values())
+    ]
+    for name in names:
+        old, new = manifest.layers[name], manifest.staged[name]
+        lost = (old.written - new.written) & manifest.wanted(new)
+        if len(lost) > (len(new.written) if options.allow_missing else 0):
+            raise FsarError(
+                f"The old {name} layer stays, since the new one lacks {len(lost)} of its videos. Mend these "
+                "and run the same command again"
+                + ("" if options.allow_missing else ", or pass --allow-missing to go on without them")
+                + f":\n{result.failures()}"
+            )
+    if names:
+        writer.promote(names)
+
+
+if __name__ == "__main__":
+    from fsar.jobs.commands.extract import extract_command
+
+    extract_command()

@@ -1,0 +1,196 @@
+"""Decoded clips in, the cache's arrays out. Each model is loaded once, when it is first needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fsar.errors import VideoError
+from fsar.hardware import pick_precision
+from fsar.pipeline import backbones
+from fsar.pipeline.clustering import cluster_patches
+from fsar.pipeline.layers import Recipe
+from fsar.pipeline.points import Points, grid_points, semantic_points
+from fsar.pipeline.trackers import Tracker, Tracks, load_tracker
+from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.views import View
+from fsar.stores.int8 import dequantise, quantise
+from fsar.stores.listing import Source
+from fsar.stores.schema import FRAMES, LayerName
+
+Arrays = dict[str, NDArray[Any]]
+
+_APPEARANCE = LayerName("appearance")
+
+
+@dataclass(kw_only=True)
+class Request:
+    id: str
+    source: Source
+    clip: Clip
+    layers: Sequence[LayerName]
+    """What to compute, without variants."""
+    appearance: Arrays | None = None
+    """The video's appearance layer where a cache has it already, which spares DINOv2."""
+
+
+@dataclass(eq=False)
+class _Work:
+    request: Request
+    views: dict[int, View]
+    results: dict[LayerName, Arrays] = field(default_factory=dict)
+    clusters: NDArray[Any] | None = None
+    tracked: tuple[Points, Tracks] | None = None
+
+    def wants(self, kind: str) -> bool:
+        return any(layer.kind == kind for layer in self.request.layers)
+
+
+class Extractor:
+    def __init__(self, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self._settings = recipe.settings
+        self._precision = recipe.settings.precision or pick_precision(device)
+
+    @cached_property
+    def dino(self) -> backbones.Dino:
+        return backbones.Dino(self.recipe.dino, self.device, self._precision)
+
+    @cached_property
+    def clip(self) -> backbones.Clip:
+        return backbones.Clip(self.recipe.clip, self.device, self._precision, self._settings.clip_tokens)
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        settings = self._settings
+        return load_tracker(
+            settings.tracker,
+            device=str(self.device),
+            weights=settings.tracker_weights,
+            precision=settings.tracker_precision,
+        )
+
+    @torch.inference_mode()
+    def constant(self, name: str, prompts: Sequence[str]) -> NDArray[Any]:
+        """`text` for the classes with these prompts, or CLIP's `tail`."""
+        return (self.clip.text(prompts) if name == "text" else self.clip.tail()).cpu().numpy()
+
+    @torch.inference_mode()
+    def start(self, requests: Sequence[Request]) -> list[Callable[[], dict[LayerName, Arrays]]]:
+        """Do the device's part for a batch of videos, from one thread at a time.
+
+        Each video's function does the rest on the CPU, in any thread, and may raise `VideoError`.
+        """
+        batch = [_Work(request, self._views(request)) for request in requests]
+        moving = (
+            [work for work in batch if work.wants("motion")] if self._settings.tracks_from is None else []
+        )
+        clustered = moving if self._settings.clusters_patches else []
+        for view in sorted({view for work in batch for view in work.views}):
+            self._embed(batch, view, clustered)
+        if moving and self.tracker.on_device:
+            self._track(moving)
+        return [partial(self._finish, work) for work in batch]
+
+    def _views(self, request: Request) -> dict[int, View]:
+        numbers = {0, *(layer.view for layer in request.layers)}
+        return {n: View.draw(request.clip, request.id, n, flippable=self.recipe.flippable) for n in numbers}
+
+    def _embed(self, batch: list[_Work], view: int, clustered: list[_Work]) -> None:
+        """Run both backbones on one view of the videos that want it, and for view 0 the clustering."""
+        appearance, frames, tokens = (LayerName(kind, view=view) for kind in ("appearance", "clip", "tokens"))
+        clustered = [] if view else clustered
+        unseen = [work for work in clustered if work.request.appearance is None]
+        for_dino = [work for work in batch if appearance in work.request.layers or work in unseen]
+        for_clip = [work for work in batch if {frames, tokens} & set(work.request.layers)]
+        uploaded = {w: self._upload(w.views[view].pictures(w.request.clip)) for w in {*for_dino, *for_clip}}
+        outputs: list[tuple[list[_Work], LayerName, str, Tensor]] = []
+        if for_dino:
+            patches = self.dino(torch.cat([self.dino.fit(uploaded[work]) for work in for_dino]))
+            stored = quantise(patches) if self._settings.storage == "int8" else (patches,)
+            outputs += [
+                (for_dino, appearance, *pair) for pair in zip(("patches", "scale"), stored, strict=False)
+            ]
+        if for_clip:
+            embedded, ahead = self.clip(torch.cat([self.clip.fit(uploaded[work]) for work in for_clip]))
+            outputs.append((for_clip, frames, "frames", embedded))
+            outputs += [] if ahead is None else [(for_clip, tokens, "tokens", ahead)]
+        for works, layer, array, values in outputs:
+            for work, value in zip(works, values.unflatten(0, (-1, FRAMES)).cpu().numpy(), strict=True):
+                work.results.setdefault(layer, {})[array] = value
+        if clustered:
+            self._cluster(clustered)
+
+    def _upload(self, pictures: NDArray[np.uint8]) -> Tensor:
+        """(T, H, W, 3) to (T, 3, H, W) on the device, still bytes."""
+        host = torch.from_numpy(pictures)
+        host = host.pin_memory() if self.device.type == "cuda" else host
+        return host.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+
+    def _cluster(self, batch: list[_Work]) -> None:
+        """Cluster the patches as they are stored, so that `--redo motion` finds the same points again."""
+        stored = [work.request.appearance or work.results[_APPEARANCE] for work in batch]
+        patches = [dequantise(s["patches"], s["scale"]) if "scale" in s else s["patches"] for s in stored]
+        on_device = torch.stack([torch.from_numpy(each).to(self.device) for each in patches])
+        found = cluster_patches(on_device, self._settings.clusters, self._settings.clustering)
+        for work, clusters in zip(batch, found.cpu().numpy(), strict=True):
+            work.clusters = clusters
+
+    def _track(self, batch: list[_Work]) -> None:
+        count, seeding = self._settings.points, self._settings.seeding
+        points = [
+            grid_points(count) if work.clusters is None else semantic_points(work.clusters, count, seeding)
+            for work in batch
+        ]
+        clips = [work.request.clip for work in batch]
+        queries = [each.queries(clip.keyframes) for each, clip in zip(points, clips, strict=True)]
+        tracks = self.tracker.track([clip.frames for clip in clips], queries)
+        for work, tracked in zip(batch, zip(points, tracks, strict=True), strict=True):
+            work.tracked = tracked
+
+    def _finish(self, work: _Work) -> dict[LayerName, Arrays]:
+        request = work.request
+        results = {
+            layer: self._motion(work, layer.view) if layer.kind == "motion" else work.results[layer]
+            for layer in request.layers
+        }
+        if not all(_finite(value) for arrays in results.values() for value in arrays.values()):
+            raise VideoError(
+                f"{request.source.path} gave features that are not finite. Check the weights, or try "
+                "--precision float32 and --tracker-precision float32."
+            )
+        return results
+
+    def _motion(self, work: _Work, view: int) -> Arrays:
+        clip = work.request.clip
+        if folder := self._settings.tracks_from:
+            from fsar.pipeline.trackers.published import read_published
+
+            path = Path(work.request.source.path)
+            xy, visible, cluster = read_published(
+                folder / f"{path.name if path.is_dir() else path.stem}.pkl",
+                size=clip.size,
+                points=self._settings.points,
+                rows=len(clip.frames) if view else FRAMES,
+            )
+            if view:
+                xy, visible = work.views[view].tracks(clip, Tracks(xy, visible))
+        else:
+            if work.tracked is None:
+                self._track([work])
+            assert work.tracked is not None
+            cluster = work.tracked[0].cluster
+            xy, visible = work.views[view].tracks(clip, work.tracked[1])
+        return {"tracks": xy, "visible": visible, "cluster": cluster.astype(np.int16)}
+
+
+def _finite(value: NDArray[Any]) -> bool:
+    if value.dtype == np.float16:  # NumPy has no fast float16; infinities and NaNs have the top exponent
+        return bool((value.view(np.uint16) & 0x7FFF).max() < 0x7C00)
+    return bool(np.isfinite(value).all())

@@ -1,0 +1,84 @@
+"""Choose the points to track (Trokens §4.2), in an order whose every prefix is a good smaller choice."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Points:
+    frame: NDArray[np.int64]
+    """(M,) the cached frame in which each point is seeded."""
+    xy: NDArray[np.float32]
+    """(M, 2), with the frame's edges at ±1."""
+    cluster: NDArray[np.int16]
+    """(M,), numbered from the largest cluster."""
+
+    def queries(self, keyframes: NDArray[np.int64]) -> NDArray[np.float32]:
+        """(M, 3) for a tracker, given where the cached frames are among the tracked ones."""
+        return np.column_stack([keyframes[self.frame], self.xy]).astype(np.float32)
+
+
+def semantic_points(clusters: NDArray[Any], count: int, seeding: str) -> Points:
+    """`count` points from each patch's cluster (T, 16, 16): as many for a small cluster as for a large one.
+
+    A cluster is seeded in the frame where it is `largest`, or in the `first` where it appears.
+    """
+    found, sizes = np.unique(clusters, return_counts=True)
+    found = found[np.argsort(-sizes, kind="stable")][:count]
+    shares = np.full(len(found), count // len(found))
+    shares[len(found) - count % len(found) :] += 1
+    frames, places = [], []
+    for cluster, share in zip(found, shares, strict=True):
+        masks = clusters == cluster
+        areas = masks.sum((1, 2))
+        frames.append(np.argmax(areas if seeding == "largest" else areas > 0))
+        places.append(_spread_over(masks[frames[-1]], share))
+    numbers = np.repeat(np.arange(len(found), dtype=np.int16), shares)
+    order = interleave(numbers)
+    return Points(np.repeat(frames, shares)[order], np.concatenate(places)[order], numbers[order])
+
+
+def grid_points(count: int) -> Points:
+    """An even grid on the first frame, as TATs has."""
+    rows = math.isqrt(count)
+    lengths = np.diff(np.linspace(0, count, rows + 1).round().astype(int))
+    xy = np.array(
+        [((2 * i + 1) / n - 1, (2 * row + 1) / rows - 1) for row, n in enumerate(lengths) for i in range(n)]
+    )
+    order = _farthest_first(xy, 2 * (1 - np.abs(xy).max(1)) + 1, count)
+    return Points(np.zeros(count, np.int64), xy[order].astype(np.float32), np.zeros(count, np.int16))
+
+
+def interleave(cluster: NDArray[Any]) -> NDArray[np.int64]:
+    """The order that takes one point from each cluster in turn, so that any prefix is balanced."""
+    by_cluster = np.argsort(cluster, kind="stable")
+    grouped = cluster[by_cluster]
+    rank = np.arange(len(cluster)) - np.searchsorted(grouped, grouped)
+    return by_cluster[np.argsort(rank, kind="stable")]
+
+
+def _spread_over(mask: NDArray[np.bool_], count: int) -> NDArray[np.float32]:
+    """Distinct points that cover a mask of patches and keep off its outline, where tracking is worst."""
+    cells = max(math.ceil(math.sqrt(4 * count / mask.sum())), 3)  # candidates along a patch's side
+    fine = mask.repeat(cells, 0).repeat(cells, 1)
+    depth = cv2.distanceTransform(np.pad(fine, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    candidates = np.argwhere(fine)[:, ::-1]
+    chosen = candidates[_farthest_first(candidates, 2 * depth[fine], count)]
+    return np.asarray((2 * chosen + 1) / fine.shape[::-1] - 1, np.float32)
+
+
+def _farthest_first(places: NDArray[Any], room: NDArray[Any], count: int) -> list[int]:
+    """Take the place with the most room, again and again. A place's room ends at the nearest one taken."""
+    x, y = np.ascontiguousarray(places.T, np.float32)
+    squared_room = np.square(room, dtype=np.float32)
+    chosen = []
+    for _ in range(count):
+        best = int(squared_room.argmax())
+        chosen.append(best)
+        np.minimum(squared_room, (x - x[best]) ** 2 + (y - y[best]) ** 2, out=squared_room)
+    return chosen
