@@ -31,8 +31,8 @@ class Tats(Head):
         return {"motion": {"sampling": "grid"}}
 
     def encode(self, features: Features) -> Embedding:
-        final, token = self.encoder(features)
-        return {"frames": final.relu().mean(2).float(), "token": token}
+        frames, token = self.encoder.per_frame(features)
+        return {"frames": frames, "token": token}
 
     def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
         return self.as_query(encoded)

@@ -4,12 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from fsar.train.parts.alignment import Alignment
 from fsar.train.parts.motion import InterMotion, IntraMotion
 from fsar.train.parts.settings import HeadSettings
 from fsar.train.parts.space_time import ProseTransformer, ReleasedTransformer
+
+CPU_BATCH = 2**21
+"""Tokens × width in one pass on a CPU, where larger tensors cost more in page faults than they save."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,3 +83,15 @@ class TrajectoryEncoder(nn.Module):
             x = x + self.inter(tracks, features["visible"])
         final, token = self.transformer(x)
         return final, token
+
+    def per_frame(self, features: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """ReLU(F_final), averaged over the points to float32 (V, T, width), and the class token."""
+        tracks = features["tracks"]
+        videos, frames, points, _ = tracks.shape
+        at_once = max(CPU_BATCH // (frames * points * self.width), 1) if tracks.is_cpu else videos
+        pooled, tokens = [], []
+        for start in range(0, videos, at_once):
+            final, token = self({name: x[start : start + at_once] for name, x in features.items()})
+            pooled.append(final.relu().mean(2, dtype=torch.float32))
+            tokens.append(token)
+        return torch.cat(pooled), torch.cat(tokens)

@@ -45,7 +45,8 @@ def test_only_tats_insists_on_grid_points():
     assert {name: need for name, need in needs.items() if need} == {"tats": {"motion": {"sampling": "grid"}}}
 
 
-def test_trokens_matches_rectified_means_over_points():
+def test_trokens_matches_rectified_means_over_points(monkeypatch):
+    monkeypatch.setattr("fsar.train.parts.trajectory.CPU_BATCH", 5 * 8 * 10 * 16)  # five videos a pass
     head, features, _ = build("trokens")
     frames = head.encoder(features)[0].relu().mean(2)
     expected = -hausdorff(frames[-1], (frames[1] + frames[4]) / 2)

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fsar.train.parts.motion import MotionOutput, RelativePositions, displacement, hod
+from fsar.train.parts.motion import InterMotion, IntraMotion, displacement, hod
 
 
 def test_displacement_spans_delta_frames_and_is_zero_before():
@@ -27,19 +27,26 @@ def test_a_steps_bins_sum_to_its_length():
     torch.testing.assert_close(hod(steps, 32).sum(-1), steps.norm(dim=-1))
 
 
-def test_the_factored_layer_equals_a_linear_layer_on_all_offsets():
+def plain_fc(module, descriptor):
+    x = module.fc(descriptor)
+    return module.norm(module.out(x * torch.sigmoid(1.702 * x))) if module.out else x
+
+
+@pytest.mark.parametrize("mlp", [False, True])
+def test_the_factored_layer_equals_a_linear_layer_on_all_offsets(mlp):
     torch.manual_seed(0)
-    layer = RelativePositions(points=5, width=7)
+    inter = InterMotion(7, points=5, mlp=mlp)
     tracks, visible = torch.randn(2, 3, 5, 2), torch.rand(2, 3, 5) > 0.3
     both = visible[:, :, :, None] & visible[:, :, None]
     d = ((tracks[:, :, :, None] - tracks[:, :, None]) * both[..., None]).flatten(-2)
-    plain, factored = layer.fc(d), layer(tracks, visible)
+    plain, factored = plain_fc(inter, d), inter(tracks, visible)
     torch.testing.assert_close(factored, plain)
-    gradients = [torch.autograd.grad(y.square().sum(), list(layer.parameters())) for y in (plain, factored)]
+    gradients = [torch.autograd.grad(y.sin().sum(), list(inter.parameters())) for y in (plain, factored)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-def test_the_motion_mlp_uses_quick_gelu():
+@pytest.mark.parametrize("mlp", [False, True])
+def test_intra_motion_projects_the_histograms(mlp):
     torch.manual_seed(0)
-    output, x = MotionOutput(12, 6), torch.randn(4, 12)
-    torch.testing.assert_close(output(x), output.norm(output.fc(x * torch.sigmoid(1.702 * x))))
+    intra, tracks = IntraMotion(6, bins=8, delta=2, mlp=mlp), torch.randn(2, 4, 3, 2)
+    torch.testing.assert_close(intra(tracks), plain_fc(intra, hod(displacement(tracks, 2), 8)))

@@ -12,7 +12,9 @@ def clip(first, second, *, places=((-0.4, 0.0), (0.4, 0.0)), camera=0):
     """Two objects of 12 crowded points each, on paths (8, 2), over a background of only 16."""
     background = torch.cartesian_prod(*[torch.linspace(-0.9, 0.9, 4)] * 2).expand(8, -1, -1)
     body = 0.02 * torch.randn(12, 2, generator=torch.Generator().manual_seed(0))
-    objects = [torch.tensor(at) + body + path[:, None] for at, path in zip(places, (first, second), strict=True)]
+    objects = [
+        torch.tensor(at) + body + path[:, None] for at, path in zip(places, (first, second), strict=True)
+    ]
     tracks = (torch.cat([background, *objects], 1) + camera)[None]
     return Steps.of(tracks, torch.ones(tracks.shape[:3], dtype=torch.bool))
 
