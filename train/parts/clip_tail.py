@@ -28,7 +28,7 @@ class ClipTail(nn.Module):
             self.layer4, self.attnpool = tower.layer4, tower.attnpool
         else:
             last = list(tower.transformer.resblocks.named_children())[-layer["blocks"] :]
-            self.resblocks = nn.ModuleDict(last)
+            self.resblocks = nn.ModuleDict(dict(last))
             self.ln_post, self.proj = tower.ln_post, tower.proj
         self.to_empty(device=torch.get_default_device())
         for tensor in self.state_dict().values():
@@ -60,7 +60,8 @@ class ClipTail(nn.Module):
             for block in blocks:
                 x = block(x)
             x = self.ln_post(_class_token_after(last, x)) @ self.proj
-        return x.float().view(*tokens.shape[:2], -1)
+        frames: Tensor = x.float().view(*tokens.shape[:2], -1)
+        return frames
 
 
 def _class_token_after(block: Any, x: Tensor) -> Tensor:

@@ -26,13 +26,13 @@ def cosines(a: Tensor, b: Tensor) -> Tensor:
     with full_precision(a):
         a, b = a.float(), b.float()
         length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(1e-6) for x in (a, b))
-        return a @ b.mT / (length_a[..., :, None] * length_b[..., None, :])
+        return torch.div(a @ b.mT, length_a[..., :, None] * length_b[..., None, :])
 
 
 def frame_distances(query: Tensor, prototypes: Tensor) -> Tensor:
     """1 − cosine between the frames of (E, Q, L, D) and of (E, N, M, D): (E, Q, N, L, M)."""
     similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2))
-    return 1 - similar.unflatten(2, prototypes.shape[1:3]).unflatten(1, query.shape[1:3]).transpose(2, 3)
+    return 1 - similar.view(*query.shape[:3], *prototypes.shape[1:3]).transpose(2, 3)
 
 
 def bi_mhm(d: Tensor) -> Tensor:

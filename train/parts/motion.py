@@ -75,7 +75,7 @@ class InterMotion(MotionLayers):
         v = visible[..., None].float()
         x = tracks * v
         with full_precision(tracks):
-            on_x = torch.einsum("vtm,hmc->vtch", v[..., 0], self.fc.weight.unflatten(1, (-1, 2)))
+            on_x = torch.einsum("vtm,hmc->vtch", v[..., 0], self.fc.weight.view(-1, x.shape[2], 2))
             on_v = -linear(x.flatten(2), self.fc.weight)[:, :, None]
         of_frame = self.gain * torch.cat([on_x, on_v, self.fc.bias.expand_as(on_v)], 2)
         return self.finish(torch.cat([x, v, torch.ones_like(v)], -1) @ of_frame)

@@ -49,7 +49,7 @@ def pairs(x: Tensor) -> Tensor:
     """Neighbouring tokens: (..., T, C) to (..., ⌈T / 2⌉, 2, C). An odd last token is paired with itself."""
     if x.shape[-2] % 2:
         x = torch.cat([x, x[..., -1:, :]], -2)
-    return x.unflatten(-2, (-1, 2))
+    return torch.unflatten(x, -2, (-1, 2))
 
 
 def pooled_levels(x: Tensor, count: int) -> list[Tensor]:
