@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -37,6 +37,8 @@ class ExtractOptions:
     allow_missing: bool = False
     timeout: float = 60.0
     pool: PoolSettings = field(default_factory=PoolSettings)
+    command: Sequence[str] = ()
+    """The data set and its flags as typed, which the cache keeps so that messages can repeat them."""
 
     def __post_init__(self) -> None:
         if self.variant is not None and not re.fullmatch(VARIANT, self.variant):
@@ -113,6 +115,8 @@ def extract(
     with open_writer(location) as writer:
         manifest = writer.manifest
         reconcile(manifest, listing)
+        if not (options.variant and manifest.command):
+            manifest.command = list(options.command)
         layers = choose_layers(writer, recipe, variant=options.variant, redo=options.redo)
         tasks = plan_tasks(manifest, layers)
         _require_room(location, bytes_needed(tasks, layers))
@@ -126,6 +130,7 @@ def extract(
                 recipe=recipe,
                 paths=paths,
                 records=records,
+                videos=len(left),
                 timeout=options.timeout,
             )
             total = len(listing.videos)
@@ -170,8 +175,9 @@ def _require_found(listing: Listing, options: ExtractOptions) -> None:
 def _require_room(location: Location, needed: int) -> None:
     if needed > (free := location.free_bytes()):
         raise CacheError(
-            f"This extraction needs {decimal(needed)} more, and the disk of {location} has {decimal(int(free))} "
-            "free. Make room, name a --cache on another disk, or halve the patches with --storage int8."
+            f"This extraction needs {decimal(needed)} more, and the disk of {location} has "
+            f"{decimal(int(free))} free. Make room, name a --cache on another disk, or halve the patches "
+            "with --storage int8."
         )
 
 

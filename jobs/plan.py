@@ -26,6 +26,8 @@ class Job:
     recipe: Recipe
     paths: Mapping[LayerName, str]
     records: Mapping[LayerName, Mapping[str, Any]]
+    videos: int
+    """How many are left to do."""
     timeout: float
     """Seconds that a decoder may go without progress."""
 

@@ -1,20 +1,20 @@
 """The shard function: decode, extract and write one task. It is the same here and on a Ray actor.
 
-Decoders run ahead in child processes, the CPU's share of a video runs behind in threads, and with two
-tasks in flight one writes while the other has the models.
+Batches of videos pass through several lanes at once, so that some decode or track on the CPU while another
+has the models. With two tasks in flight, one is written while the lanes work on the other.
 """
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
-from queue import SimpleQueue
+from typing import Any
 
 import cv2
 import torch
+from numpy.typing import NDArray
 
 from fsar.errors import FsarError, VideoError
 from fsar.hardware import keep_freed_memory, pick_device
@@ -29,14 +29,11 @@ from fsar.stores.schema import LayerName
 from fsar.stores.shards import write_constant, write_shard
 
 TASKS_IN_FLIGHT = 2
-_GPU_BATCH = 8
-_MOST_DECODERS = 8
+_GPU_BATCH = 4
+_MOST_LANES = 8
 
-Finisher = Callable[[], dict[LayerName, Arrays]]
-
-
-class Stopped(Exception):
-    """The worker was closed in the middle of a task."""
+Result = dict[LayerName, Arrays]
+Finisher = Callable[[], Result]
 
 
 class ShardWorker:
@@ -44,111 +41,114 @@ class ShardWorker:
 
     def __init__(self, job: Job, device: str | None = None, *, cores: int | None = None) -> None:
         keep_freed_memory()
-        cv2.setNumThreads(1)  # our own threads share out the videos
+        cv2.setNumThreads(1)  # the lanes share out the cores
         self._job = job
         self._location = locate(job.cache)
         self._extractor = Extractor(job.recipe, pick_device(device))
-        on_cpu = self._extractor.device.type == "cpu"
-        cores = cores or os.cpu_count() or 1
-        helpers = min(max(cores // 4 if on_cpu else cores, 1), _MOST_DECODERS)
-        self._batch = 1 if on_cpu else _GPU_BATCH  # on a CPU, larger batches only lose the cache
-        self._ahead = self._batch + helpers
-        decoder = job.recipe.settings.decoder
-        self._decoders = [
-            IsolatedDecoder(fps=job.recipe.fps, decoder=decoder, timeout=job.timeout) for _ in range(helpers)
-        ]
-        self._idle_decoders: SimpleQueue[IsolatedDecoder] = SimpleQueue()
-        for each in self._decoders:
-            self._idle_decoders.put(each)
-        self._decoding = ThreadPoolExecutor(helpers, "decode")
-        self._finishing = ThreadPoolExecutor(helpers, "finish")
-        self._models = threading.Lock()
+        self._torch_threads = torch.get_num_threads()
+        settings = job.recipe.settings
+        if self._extractor.device.type == "cpu":
+            # Cores do more with a video each than with a share of one, but CoTracker lacks the memory.
+            cores = cores or self._torch_threads
+            light = settings.tracker == "flow" or settings.tracks_from
+            at_once = max(min(cores, job.videos, _MOST_LANES), 1) if light else 1
+            self._batch, lanes = 1, max(at_once, 2)
+        else:
+            cores = cores or os.cpu_count() or 1
+            at_once, self._batch, lanes = 1, _GPU_BATCH, min(max(cores, 2), _MOST_LANES)
+        self._models = threading.Semaphore(at_once)
+        self._lane = threading.local()
+        self._decoders: list[IsolatedDecoder] = []
+        self._lanes = ThreadPoolExecutor(lanes, "lane", self._open_lane, (max(cores // at_once, 1),))
         self._closed = False
 
     def run(self, task: Task, advance: Callable[[], None] = lambda: None) -> Commit:
         """Write what the task asks for, calling `advance` after each video. The caller commits the result."""
-        commit = Commit()
-        results = self._extract(task.rows, commit, advance)
-        with_constants = {}
-        for layer, name in task.constants.items():
-            with self._models:
-                with_constants[layer] = name, self._extractor.constant(name, task.prompts)
+        commit, paths, size = Commit(), self._job.paths, self._batch
+        constants = {
+            layer: self._lanes.submit(self._constant, name, task) for layer, name in task.constants.items()
+        }
+        batches = [task.rows[start : start + size] for start in range(0, len(task.rows), size)]
+        results: dict[int, Result] = {}
+        for part in self._lanes.map(lambda rows: self._extract(rows, commit, advance), batches):
+            results |= part
+        values = {layer: future.result() for layer, future in constants.items()}
         self._location.require_holder(self._job.holder)
-        for layer, (name, value) in with_constants.items():
-            path = self._job.paths[layer]
-            commit.constants[path] = {name: write_constant(self._location, path, name, value)}
-        for layer, path in self._job.paths.items():
+        for layer, name in task.constants.items():
+            commit.constants[paths[layer]] = {
+                name: write_constant(self._location, paths[layer], name, values[layer])
+            }
+        for layer, path in paths.items():
             if rows := {row: result[layer] for row, result in results.items() if layer in result}:
                 for array in self._job.recipe.arrays(layer.kind):
-                    values = {row: arrays[array] for row, arrays in rows.items()}
-                    write_shard(self._location, path, array, values, keep_others=layer in task.partly_written)
+                    shard = {row: arrays[array] for row, arrays in rows.items()}
+                    write_shard(self._location, path, array, shard, keep_others=layer in task.partly_written)
                 commit.written[path] = sorted(rows)
         return commit
 
     def close(self) -> None:
-        """Stop the tasks in flight at their next video, and the decoders now."""
+        """Stop the decoders now, and the tasks in flight at their next step."""
         self._closed = True
-        for pool in (self._decoding, self._finishing):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._lanes.shutdown(wait=False, cancel_futures=True)
         for decoder in self._decoders:
             decoder.close()
+        self._lanes.shutdown()
+        torch.set_num_threads(self._torch_threads)
+
+    def _open_lane(self, threads: int) -> None:
+        torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
+        torch.set_num_threads(threads)
+        job = self._job
+        self._lane.decoder = IsolatedDecoder(
+            fps=job.recipe.fps, decoder=job.recipe.settings.decoder, timeout=job.timeout
+        )
+        self._decoders.append(self._lane.decoder)
+
+    def _stop_if_closed(self) -> None:
+        if self._closed:
+            raise CancelledError
+
+    def _constant(self, name: str, task: Task) -> NDArray[Any]:
+        with self._models:
+            return self._extractor.constant(name, task.prompts)
 
     def _extract(
         self, rows: Sequence[TaskRow], commit: Commit, advance: Callable[[], None]
-    ) -> dict[int, dict[LayerName, Arrays]]:
-        results: dict[int, dict[LayerName, Arrays]] = {}
+    ) -> dict[int, Result]:
+        """One batch, from its files to its arrays. A video's failure goes into `commit`."""
 
-        def fail(row: TaskRow, error: VideoError) -> None:
-            for layer in row.layers:
-                commit.failed.setdefault(self._job.paths[layer], {})[row.row] = str(error)
-            advance()
-
-        def finish(row: TaskRow, finisher: Finisher) -> None:
+        @contextmanager
+        def failing_alone(row: TaskRow) -> Iterator[None]:
             try:
-                results[row.row] = finisher()
+                yield
             except VideoError as error:
-                fail(row, error)
-            else:
+                self._stop_if_closed()  # closing kills the decoders, which is no fault of the video
+                for layer in row.layers:
+                    commit.failed.setdefault(self._job.paths[layer], {})[row.row] = str(error)
                 advance()
 
-        waiting = iter(rows)
-        decoding = deque(
-            (row, self._decoding.submit(self._decode, row, commit)) for row in islice(waiting, self._ahead)
-        )
-
-        def decoded() -> Iterator[tuple[TaskRow, Request]]:
-            while decoding:
-                row, future = decoding.popleft()
-                decoding.extend(
-                    (r, self._decoding.submit(self._decode, r, commit)) for r in islice(waiting, 1)
-                )
-                try:
-                    yield row, future.result()
-                except VideoError as error:
-                    fail(row, error)
-
-        finishing: list[Future[None]] = []
-        requests = decoded()
+        requests: dict[TaskRow, Request] = {}
+        for row in rows:
+            self._stop_if_closed()
+            commit.digests[row.row] = digest(
+                row.source
+            )  # first, so that a change from here on shows next time
+            with failing_alone(row):
+                requests[row] = self._decode(row)
         with self._models:
-            while not self._closed and (batch := list(islice(requests, self._batch))):
-                finishers = self._start([request for _, request in batch])
-                finishing += [
-                    self._finishing.submit(finish, r, f) for (r, _), f in zip(batch, finishers, strict=True)
-                ]
-        if self._closed:
-            raise Stopped
-        for future in finishing:
-            future.result()
+            self._stop_if_closed()
+            finishers = self._start(list(requests.values()))
+        results = {}
+        for row, finish in zip(requests, finishers, strict=True):
+            with failing_alone(row):
+                results[row.row] = finish()
+                advance()
         return results
 
-    def _decode(self, row: TaskRow, commit: Commit) -> Request:
-        commit.digests[row.row] = digest(row.source)  # first, so that a change from here on shows next time
-        decoder = self._idle_decoders.get()
-        try:
-            clip = decoder.decode(row.source)
-        finally:
-            self._idle_decoders.put(decoder)
-        request = Request(id=row.id, source=row.source, clip=clip, layers=row.layers)
+    def _decode(self, row: TaskRow) -> Request:
+        request = Request(
+            id=row.id, source=row.source, clip=self._lane.decoder.decode(row.source), layers=row.layers
+        )
         recipe = self._job.recipe
         if (
             row.has_patches
@@ -176,11 +176,11 @@ class ShardWorker:
             half = self._batch = len(batch) // 2
             return self._start(batch[:half]) + self._start(batch[half:])
         message = (
-            f"{batch[0].source.path} does not fit in the memory of {self._extractor.device}. Free some, or use "
-            "fewer workers on each device, and run the same command again."
+            f"{batch[0].source.path} does not fit in the memory of {self._extractor.device}. Free some, or "
+            "use fewer workers on each device, and run the same command again."
         )
 
-        def out_of_memory() -> dict[LayerName, Arrays]:
+        def out_of_memory() -> Result:
             raise VideoError(message)
 
         return [out_of_memory]

@@ -1,5 +1,6 @@
 """DINOv2 and CLIP, frozen. Both take frames (B, 3, H, W) from 0 to 255, already on their device."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -80,7 +81,10 @@ class Clip(_Backbone):
         self._tail_weights = {
             name: value.contiguous() for name, value in visual.state_dict().items() if name.startswith(tail)
         }
-        self._tail_start = visual.get_submodule(tail[0].rstrip(".")) if tail else None
+        self._seen = seen = threading.local()
+        if tail:
+            start = visual.get_submodule(tail[0].rstrip("."))
+            start.register_forward_pre_hook(lambda _, inputs: setattr(seen, "tokens", inputs[0].half()))
         self.model = visual.to(device, self._dtype)
         self._positions = self._whole.positional_embedding.detach()
         del self._whole.visual
@@ -92,18 +96,14 @@ class Clip(_Backbone):
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Fitted frames to float16 embeddings (B, D), and the tokens ahead of the tail if there is one."""
-        if self._tail_start is None:
-            return self.model(self._normalise(images)).half(), None
-        tokens: list[Tensor] = []
-        with self._tail_start.register_forward_pre_hook(lambda _, inputs: tokens.append(inputs[0].half())):
-            return self.model(self._normalise(images)).half(), tokens[0]
+        return self.model(self._normalise(images)).half(), vars(self._seen).pop("tokens", None)
 
     def text(self, names: Sequence[str]) -> Tensor:
         """float32 embeddings (K, P, D) of class names in each of the prompts."""
         import open_clip
 
         tokens = open_clip.tokenize([prompt.format(name) for name in names for prompt in PROMPTS])
-        # Attention is causal, so the padding after the longest prompt changes nothing, and is most of the work.
+        # Attention is causal, so the padding past the longest prompt changes nothing but the time.
         length = int(tokens.argmax(1).max()) + 1
         model = self._whole
         model.positional_embedding = nn.Parameter(self._positions[:length], requires_grad=False)

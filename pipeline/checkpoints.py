@@ -128,5 +128,5 @@ def _folder(name: str, file: str, flag: str, table: Mapping[str, object]) -> tup
         return folder, dict(json.loads((folder / file).read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise UsageError(
-            f"{flag} is {name!r}, which is neither one of {', '.join(table)} nor a folder with a sound {file}."
+            f"{flag} is {name!r}, which is none of {', '.join(table)}, nor a folder with a sound {file}."
         ) from error

@@ -1,10 +1,11 @@
 """Decoded clips in, the cache's arrays out. Each model is loaded once, when it is first needed."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from fsar.stores.schema import FRAMES, LayerName
 
 Arrays = dict[str, NDArray[Any]]
 
+_Model = TypeVar("_Model")
 _APPEARANCE = LayerName("appearance")
 
 
@@ -57,24 +59,38 @@ class Extractor:
         self.recipe, self.device = recipe, device
         self._settings = recipe.settings
         self._precision = recipe.settings.precision or pick_precision(device)
+        self._loaded: dict[str, Any] = {}
+        self._loading = threading.Lock()
 
-    @cached_property
+    @property
     def dino(self) -> backbones.Dino:
-        return backbones.Dino(self.recipe.dino, self.device, self._precision)
+        return self._once("dino", lambda: backbones.Dino(self.recipe.dino, self.device, self._precision))
 
-    @cached_property
+    @property
     def clip(self) -> backbones.Clip:
-        return backbones.Clip(self.recipe.clip, self.device, self._precision, self._settings.clip_tokens)
+        blocks = self._settings.clip_tokens
+        return self._once(
+            "clip", lambda: backbones.Clip(self.recipe.clip, self.device, self._precision, blocks)
+        )
 
-    @cached_property
+    @property
     def tracker(self) -> Tracker:
         settings = self._settings
-        return load_tracker(
-            settings.tracker,
-            device=str(self.device),
-            weights=settings.tracker_weights,
-            precision=settings.tracker_precision,
+        return self._once(
+            "tracker",
+            lambda: load_tracker(
+                settings.tracker,
+                device=str(self.device),
+                weights=settings.tracker_weights,
+                precision=settings.tracker_precision,
+            ),
         )
+
+    def _once(self, name: str, load: Callable[[], _Model]) -> _Model:
+        with self._loading:
+            if name not in self._loaded:
+                self._loaded[name] = load()
+        return cast(_Model, self._loaded[name])
 
     @torch.inference_mode()
     def constant(self, name: str, prompts: Sequence[str]) -> NDArray[Any]:
@@ -83,7 +99,7 @@ class Extractor:
 
     @torch.inference_mode()
     def start(self, requests: Sequence[Request]) -> list[Callable[[], dict[LayerName, Arrays]]]:
-        """Do the device's part for a batch of videos, from one thread at a time.
+        """Do the device's part for a batch of videos. Several threads may, memory allowing.
 
         Each video's function does the rest on the CPU, in any thread, and may raise `VideoError`.
         """

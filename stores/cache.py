@@ -1,6 +1,7 @@
 """Read a cache. Only committed rows can be read, and each is checked against its checksum once."""
 
 import json
+import shlex
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +71,11 @@ class Cache:
             for row, reason in sorted(layer.failed.items())
             if not rows[row].retired
         }
+
+    def extract_command(self, *more: str) -> str:
+        """The command that made this cache, with further arguments, quoted for a shell."""
+        made_by = self.manifest.command or [self.dataset, "--data", "DIR"]
+        return shlex.join(["fsar", "extract", *made_by, "--cache", self.location.url, *more])
 
     def layer(self, name: str) -> Layer:
         if name not in self.layers:

@@ -126,6 +126,8 @@ class Manifest:
     dataset: str = ""
     official: dict[str, int] = field(default_factory=dict)
     """The number of videos in each official split, where the data set has such splits."""
+    command: list[str] = field(default_factory=list)
+    """The arguments of `fsar extract` that make the default layers, for messages. Never run."""
     classes: list[ActionClass] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     layers: dict[str, Layer] = field(default_factory=dict)
@@ -167,6 +169,7 @@ class Manifest:
             "generation": self.generation,
             "dataset": self.dataset,
             "official": self.official,
+            "command": self.command,
             "classes": [vars(each) for each in self.classes],
             "rows": [vars(row) for row in self.rows],
             "layers": {name: layer.to_json() for name, layer in self.layers.items()},
@@ -187,6 +190,7 @@ class Manifest:
         return cls(
             dataset=value["dataset"],
             official=dict(value["official"]),
+            command=[str(word) for word in value["command"]],
             classes=classes,
             rows=rows,
             layers=layers,
@@ -221,7 +225,8 @@ def read_manifest(location: Location) -> Manifest | None:
                 manifest.apply(Commit.loads(entry))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CacheError(
-            f"The index of {location} is damaged ({error}). Restore it from a copy, or extract into a new cache."
+            f"The index of {location} is damaged ({error}). Restore it from a copy, or extract into a "
+            "new cache."
         ) from error
     return manifest
 

@@ -109,11 +109,12 @@ def extract_command(
         return {each.name: flags[each.name] for each in fields(settings) if each.name in flags}
 
     settings = FeatureSettings.preset(preset, **given(FeatureSettings))
-    options = job.ExtractOptions(pool=PoolSettings(**given(PoolSettings)), **given(job.ExtractOptions))
-    cache = cache or f"stores/{dataset}"
-    listing = job.list_for(
-        cache, dataset, data or Path("data", dataset), ListingOptions(**given(ListingOptions))
-    )
+    data, cache = data or Path("data", dataset), cache or f"stores/{dataset}"
+    typed = {"data": data, "preset": preset, **given(ListingOptions), **given(FeatureSettings)}
+    command = [dataset, *_words(typed), *(["--allow-missing"] if flags["allow_missing"] else [])]
+    pool = PoolSettings(**given(PoolSettings))
+    options = job.ExtractOptions(pool=pool, command=command, **given(job.ExtractOptions))
+    listing = job.list_for(cache, dataset, data, ListingOptions(**given(ListingOptions)))
     if dry_run:
         found = job.survey(listing, settings)
         return print_json(found) if as_json else _show_survey(found, listing.examples_missing, cache)
@@ -124,6 +125,11 @@ def extract_command(
         failed = [{"id": video, "reason": reason} for video, reason in result.failed.items()]
         return print_json(vars(result) | {"failed": failed})
     return click.echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
+
+
+def _words(flags: dict[str, Any]) -> list[str]:
+    values = {name: value.absolute() if isinstance(value, Path) else value for name, value in flags.items()}
+    return [word for name, value in values.items() if value for word in (flag(name), str(value))]
 
 
 def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:

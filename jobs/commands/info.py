@@ -31,12 +31,8 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         f"{summary['dataset'] or 'No data set yet'}: {summary['videos']} videos, {decimal(summary['bytes'])}, "
         f"format {summary['format']}, {state}"
     ]
-    for split, counts in summary["splits"].items():
-        lines.append(
-            "  {:<6}{classes:>5} classes{videos:>8} videos{coverage:>8.1%} of the split".format(
-                split, **counts
-            )
-        )
+    split_line = "  {:<6}{classes:>5} classes{videos:>8} videos{coverage:>8.1%} of the split"
+    lines += [split_line.format(split, **counts) for split, counts in summary["splits"].items()]
     for name, settings in summary["layers"].items():
         shown = " ".join(
             f"{key}={value}" for key, value in settings.items() if not isinstance(value, dict | list)
