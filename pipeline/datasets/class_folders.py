@@ -27,7 +27,7 @@ UCF101 = Benchmark(
 
 
 def list_hmdb51(data: Path, options: ListingOptions) -> Listing:
-    """Stems are TITLE_CLASS_f_cm_np1_le_med_0. The earliest match is the longest: `draw_sword`, not `sword`."""
+    """Stems are TITLE_CLASS_f_cm_np1_le_med_0. The longest class counts: `draw_sword`, not `sword`."""
     stems = re.compile(rf"_({'|'.join(HMDB51.split_of)})_[a-z]_[a-z]{{2}}_np\d+_[a-z]{{2}}_[a-z]{{3}}_\d+$")
     return _list(HMDB51, stems.search, data, options)
 

@@ -1,6 +1,5 @@
 """A user's own clips, laid out as `[train|val|test/]CLASS/CLIP`."""
 
-import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from fsar.pipeline.datasets.names import split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import in_order, one_split_each, prompts_of, split_classes
 from fsar.pipeline.datasets.walk import Found, walk
+from fsar.progress import say
 from fsar.stores.listing import Listing, Source, Video
-
-_log = logging.getLogger(__name__)
 
 
 def list_folder(data: Path, options: ListingOptions) -> Listing:
@@ -73,7 +71,7 @@ def _clips(data: Path) -> tuple[list[Found], list[str]]:
             "in wave/first.mp4, or name the folder above this one."
         )
     if loose := [clip.path for clip in found if len(clip.folders) < depth]:
-        _log.warning("Passing over %d clip(s) outside any class folder, such as %s", len(loose), loose[0])
+        say(f"Passing over {len(loose)} clip(s) outside any class folder, such as {loose[0]}")
     if not has_splits:
         return clips, []
     splits = [split_named(clip.folders[0]) or "" for clip in clips]

@@ -87,6 +87,7 @@ def _annotation_file(part: str, places: list[Path]) -> Path:
                 if (place / folder / name).is_file():
                     return place / folder / name
     raise FsarError(
-        f"SSv2's annotation file {part}.json (or something-something-v2-{part}.json) is not in {places[0]} or "
-        "its labels/ folder. Put it there, or give --splits a folder with the annotations or with split lists."
+        f"SSv2's annotation file {part}.json (or something-something-v2-{part}.json) is not in {places[0]} "
+        "or its labels/ folder. Put it there, or give --splits a folder with the annotations or with split "
+        "lists. To take the classes from folder names instead, use the data set `folder`."
     )

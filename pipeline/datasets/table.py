@@ -123,6 +123,7 @@ def _per_class(rows: list[Row], column: str) -> dict[str, str]:
         first, line = firsts.setdefault(_label(row), (value, row.line))
         if first != value:
             raise row.error(
-                f"the class {_label(row)!r} has the {column} {value!r} here and {first!r} on line {line}. {advice}"
+                f"the class {_label(row)!r} has the {column} {value!r} here and {first!r} on line {line}. "
+                + advice
             )
     return {label: value for label, (value, _) in firsts.items()}

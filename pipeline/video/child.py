@@ -30,9 +30,8 @@ def serve(connection: socket.socket, beat: float) -> None:
 
     send(None)
     while True:
-        folder, source, fps, decoder = pickle.load(requests)
+        source, fps, decoder = pickle.load(requests)
         try:
-            os.chdir(folder)
             send(decode(source, fps=fps, decoder=decoder, progress=progress))
         except FsarError as error:
             send(error)

@@ -11,6 +11,8 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 from fsar.errors import FsarError, UsageError, VideoError
@@ -35,6 +37,7 @@ class IsolatedDecoder:
         self._child: _Child | None = None
 
     def decode(self, source: Source) -> Clip:
+        source = replace(source, path=str(Path(source.path).absolute()))  # the child does not follow chdir
         if self._child is not None and self._child.process.poll() is not None:
             self.close()  # it died between videos, which is not this one's fault
         child = self._child = self._child or _Child(beat=min(self._timeout / 10, 1.0))
@@ -45,7 +48,7 @@ class IsolatedDecoder:
             raise VideoError(
                 f"{source.path} hung the decoder: no progress for {self._timeout:g} s. Replace or remove it."
             ) from None
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
             raise VideoError(
                 f"{source.path} crashed the decoder ({child.ending()}). Replace or remove it."
@@ -89,7 +92,7 @@ class _Child:
         if not self._ready:
             self._await_start()
         self._socket.settimeout(timeout)
-        self._socket.sendall(pickle.dumps((os.getcwd(), *request)))  # noqa: PTH109
+        self._socket.sendall(pickle.dumps(request))
         reply: Clip | FsarError | None = None
         while reply is None:  # a sign of progress
             reply = pickle.load(self._replies)

@@ -70,7 +70,7 @@ def _scan(source: Source, seek: float | None, progress: Progress) -> Timeline | 
             return None  # a bare stream has no timestamps to seek by
         tick, origin = _tick(stream), _origin(stream)
         step = 1 / float(stream.guessed_rate or 25)
-        restarts = av.format.Flags.ts_discont.value & container.format.flags
+        restarts = av.format.Flags.ts_discont in av.format.Flags(container.format.flags)
         exact = container.format.name != "avi"  # where FFmpeg's times of showing are guesses
         stamps: list[tuple[float, float, bool, bool]] = []
         decoded, shift, beyond = -step, -origin, 0

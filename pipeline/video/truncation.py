@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 from fsar.errors import VideoError
 
+_ZEROS = 256
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _MATROSKA_HEADER = bytes.fromhex("1a45dfa3")
@@ -21,6 +22,11 @@ def check_whole(path: str) -> None:
         if size == 0:
             raise VideoError(f"{path} is empty. Copy or download it again.")
         stated = _stated_size(file, size)
+        file.seek(0)
+        if file.read(4) == b"RIFF" and stated > _ZEROS:
+            file.seek(stated - _ZEROS // 2)
+            if file.read(_ZEROS) == bytes(_ZEROS):  # the room that a download had reserved
+                raise cut_short(path, "its last frames and its index are zeros")
     if stated > size:
         raise cut_short(path, f"it has {size:,} bytes of at least {stated:,}")
 

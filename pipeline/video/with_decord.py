@@ -15,22 +15,24 @@ from fsar.stores.listing import Source
 def decode_with_decord(source: Source, fps: float, progress: Progress) -> Clip:
     import decord
 
-    scan(source, progress)  # decord follows playlists and hangs on files cut short, so these never reach it
+    # decord follows playlists, hangs on files cut short and misreads the times in AVI: PyAV looks first.
+    times = scan(Source(source.path, None, source.end), progress).times
     with open_video(source.path) as (container, stream):
         first = next(container.decode(stream), None)
         if first is not None and Orientation.of(first).mirrored:
             raise VideoError(f"{source.path} is stored mirrored, which decord ignores. Use --decoder pyav.")
     try:
         reader = decord.VideoReader(str(Path(source.path).absolute()), num_threads=1)
-        times = np.sort(reader.get_frame_timestamp(range(len(reader)))[:, 0].astype(np.float64))
-        times -= times[0]
-        chosen = choose_frames(times, source, fps)
+        chosen = choose_frames(times, source, fps).clip(max=len(reader) - 1)
         reader.seek_accurate(int(chosen[0]))
         position = int(chosen[0])
         for index in np.unique(chosen).tolist():
             if index > position:
                 reader.skip_frames(index - position)
-            picture = Image.fromarray(reader.next().asnumpy())
+            pixels = reader.next().asnumpy()
+            if pixels.shape[2] != 3:  # it takes the padding of a narrow frame's rows for more channels
+                raise VideoError(f"decord garbles the frames of {source.path}. Use --decoder pyav.")
+            picture = Image.fromarray(pixels)
             position = index + 1
             if index == chosen[0]:
                 size = picture.size

@@ -1,6 +1,7 @@
 """The default decoder."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -14,6 +15,9 @@ from fsar.stores.listing import Source
 
 _THREADED_PIXELS = 1280 * 720
 """Below this, threads cost more than they save."""
+_SHORTEST_JUMP = 30
+"""Packets. Fewer are decoded rather than passed over, as some files mark every frame as a key frame."""
+_NOT_INTERLACED = (0, 1)
 
 
 def decode_with_pyav(source: Source, fps: float, progress: Progress) -> Clip:
@@ -52,13 +56,14 @@ def _decoded(
     path: str, timeline: Timeline, wanted: Indices, progress: Progress
 ) -> Iterator[tuple[int, av.VideoFrame]]:
     """Frames and their ranks in the order of showing: the `wanted` ones, and others on the way to them."""
-    needed = _needed(timeline, wanted)
     kept = np.isin(timeline.ranks, wanted)
     with open_video(path) as (container, stream):
         codec = stream.codec_context
         codec.thread_type = "AUTO"
         codec.thread_count = 4 if stream.width * stream.height >= _THREADED_PIXELS else 1
-        can_skip = timeline.exact and codec.name in ("h264", "hevc") and codec.field_order in (0, 1)
+        needed = _needed(timeline, kept, 0 if codec.codec.intra_only else _SHORTEST_JUMP)
+        # Whole H.264 frames that nothing refers to need no decoding. H.265's mark does not promise that.
+        can_skip = timeline.exact and codec.name == "h264" and codec.field_order in _NOT_INTERLACED
         failures, lag, rank = 0, None, -1
         last = int(np.flatnonzero(needed)[-1])
         for index, packet in zip(range(last + 1), packets(container, stream, timeline.seek), strict=False):
@@ -78,7 +83,8 @@ def _decoded(
             except av.FFmpegError:
                 failures += 1
             if index == last or not needed[index + 1]:
-                frames += codec.decode(None)
+                with suppress(av.FFmpegError):
+                    frames += codec.decode(None)
                 codec.flush_buffers()
             for frame in frames:
                 if timeline.exact and frame.pts is not None:
@@ -93,16 +99,16 @@ def _decoded(
         raise damaged(path, f"{failures} of the {needed.sum()} frames read cannot be decoded")
 
 
-def _needed(timeline: Timeline, wanted: Indices) -> NDArray[np.bool_]:
-    """(P,) the packets to decode: from the key frame before each wanted frame, up to that frame."""
+def _needed(timeline: Timeline, kept: NDArray[np.bool_], shortest_jump: int) -> NDArray[np.bool_]:
+    """(P,) the packets to decode: from the key frame before each `kept` frame, up to that frame."""
     needed = np.zeros(len(timeline.ranks), np.bool_)
     keys = np.flatnonzero(timeline.keys)
-    for index in np.flatnonzero(np.isin(timeline.ranks, wanted)):
+    margin = 0 if timeline.exact else 4  # for frames that are stored out of order
+    reached = 0
+    for index in np.flatnonzero(kept).tolist():
         # A frame stored after a key frame but shown before it also leans on the key frame before that.
-        usable = keys[(keys <= index) & (timeline.ranks[keys] <= timeline.ranks[index])]
-        if timeline.exact:
-            needed[usable[-1] if len(usable) else 0 : index + 1] = True
-        else:  # leave room for frames that are stored out of order
-            earlier = usable[usable <= index - 4]
-            needed[earlier[-1] if len(earlier) else 0 : index + 5] = True
+        usable = keys[(keys <= index - margin) & (timeline.ranks[keys] <= timeline.ranks[index])]
+        key = usable[-1] if len(usable) else 0
+        needed[key if key - reached >= shortest_jump else min(key, reached) : index + margin + 1] = True
+        reached = index + margin + 1
     return needed

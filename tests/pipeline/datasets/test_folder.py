@@ -1,0 +1,137 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from fsar.errors import FsarError
+from fsar.pipeline.datasets import ListingOptions, find_clips, list_videos, words
+from tests.pipeline.datasets.trees import counts, touch
+
+
+def ids(root):
+    return [video.id for video in list_videos("folder", root).videos]
+
+
+def splits(root, **options):
+    return {v.label: v.split for v in list_videos("folder", root, ListingOptions(**options)).videos}
+
+
+def classes(root, count):
+    return touch(root, *(f"c{n}/a.mp4" for n in range(count)))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("WallPushups", "wall pushups"),
+        ("wall_pushups", "wall pushups"),
+        ("wall--push ups", "wall push ups"),
+        ("BMXRacing", "bmx racing"),
+        ("GroßerÜbung", "großer übung"),
+        ("Moving [part] of [something]", "moving part of something"),
+        ("class1", "class1"),
+        ("_", "_"),
+    ],
+)
+def test_names_as_words(name, expected):
+    assert words(name) == expected
+
+
+def test_clips_are_videos_or_frames_and_litter_is_ignored(tmp_path, monkeypatch):
+    touch(
+        tmp_path,
+        *(
+            "wave/-a b.c.MOV",
+            "wave/take.2/1.jpg",
+            "wave/day 2/x.mp4",
+            "wave/day 2/poster.jpg",
+            "wave/cover.png",
+        ),
+        *("wave/._x.mp4", "wave/.DS_Store", "wave/Thumbs.db", "wave/notes.txt", "wave/@eaDir/x.mp4/t.jpg"),
+        *("__MACOSX/wave/y.mp4", ".git/z.mp4", "wave/empty/._1.jpg", "README.md", "logo.png"),
+    )
+    monkeypatch.chdir(tmp_path)
+    listing = list_videos("folder", Path())
+    assert [(video.id, video.source.path) for video in listing.videos] == [
+        ("wave/-a b.c", f"{tmp_path}/wave/-a b.c.MOV"),
+        ("wave/day 2/x", f"{tmp_path}/wave/day 2/x.mp4"),
+        ("wave/take.2", f"{tmp_path}/wave/take.2"),
+    ]
+    assert (listing.prompts, listing.flippable, listing.official) == ({"wave": "wave"}, False, {})
+
+
+def test_the_same_stem_twice(tmp_path):
+    touch(tmp_path, "c/a.mp4", "c/a.avi", "c/a/1.jpg", "c/b.mp4")
+    assert ids(tmp_path) == ["c/a", "c/a.avi", "c/a.mp4", "c/b"]
+
+
+def test_ids_are_normalised_text(tmp_path):
+    touch(tmp_path, "cafe\u0301/e\u0301.mp4", "café/é.mp4", os.fsdecode(b"caf\xc3\xa9/\xff.mp4"))
+    assert ids(tmp_path) == ["café/\\xff", "café/é.mp4", "café/é.mp4#2"]
+    assert all(path.exists() for path in find_clips(tmp_path)["café"])
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    data = touch(tmp_path, "data/a/1.mp4", "elsewhere/2.mp4") / "data"
+    links = {
+        "b": "../elsewhere",
+        "a/3.mp4": "../../elsewhere/2.mp4",
+        "a/up": "../..",
+        "b/back": data,
+        "a/me": "me",
+    }
+    for name, target in links.items():
+        (data / name).symlink_to(target)
+    assert ids(data) == ["a/1", "a/3", "b/2"]
+
+
+def test_split_folders(tmp_path):
+    touch(tmp_path, "Train/b/1.mp4", "validation/c/1/1.jpg", "TEST/a/1.mp4")
+    assert ids(tmp_path) == ["b/1", "c/1", "a/1"]
+    assert splits(tmp_path, known_splits={"a": "train"}) == {"b": "train", "c": "val", "a": "test"}
+    assert set(splits(tmp_path, as_split="val").values()) == {"val"}
+    with pytest.raises(FsarError, match="'extra' beside them"):
+        ids(touch(tmp_path, "extra/1.mp4"))
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert ids(touch(tmp_path, "train/1.mp4", "train/2/1.jpg", "bus/1.mp4")) == [
+        "bus/1",
+        "train/1",
+        "train/2",
+    ]
+
+
+@pytest.mark.parametrize("other", ["push_up", "PushUp"])
+def test_a_class_in_two_splits(tmp_path, other):
+    touch(tmp_path, "train/push_up/1.mp4", f"test/{other}/1.mp4")
+    with pytest.raises(FsarError, match=r"is in both test and train.*--as-split test"):
+        ids(tmp_path)
+    assert sum(map(len, find_clips(tmp_path).values())) == 2
+
+
+def test_clips_outside_class_folders(tmp_path, capsys):
+    with pytest.raises(FsarError, match="no class folders"):
+        ids(touch(tmp_path, "query.mp4"))
+    assert ids(touch(tmp_path, "a/1.mp4")) == ["a/1"]
+    assert "query.mp4" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"),
+    [(1, [0, 0, 1]), (8, [0, 0, 8]), (9, [2, 2, 5]), (14, [5, 4, 5]), (15, [5, 5, 5]), (100, [65, 15, 20])],
+)
+def test_the_sizes_of_seeded_splits(tmp_path, count, expected):
+    assert [n for n, _ in counts(list_videos("folder", classes(tmp_path, count)))] == expected
+
+
+def test_the_seed_decides_and_known_classes_never_move(tmp_path):
+    before = splits(classes(tmp_path, 15))
+    assert splits(tmp_path) == before != splits(tmp_path, seed=1)
+    after = splits(classes(tmp_path, 100), known_splits=before)
+    assert before.items() < after.items()
+    assert list(after.values()).count("test") == 20
+
+
+def test_ssv2_tiny(shared):
+    assert counts(list_videos("folder", shared / "data/ssv2-tiny")) == [(5, 50)] * 3
