@@ -65,7 +65,7 @@ def draw_clip(motion: Motion, rng: np.random.Generator, *, hard: bool = False) -
             moved = cv2.warpAffine(
                 picture, np.array([[1, 0, corner.real], [0, 1, corner.imag]]), (SIDE, SIDE)
             )
-            cv2.copyTo(cv2.cvtColor(moved, cv2.COLOR_RGBA2RGB), moved[..., 3] >> 7, frame)
+            cv2.copyTo(cv2.cvtColor(moved, cv2.COLOR_RGBA2RGB), (moved[..., 3] > 127).view(np.uint8), frame)
     return frames
 
 

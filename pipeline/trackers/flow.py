@@ -1,9 +1,9 @@
 """A point tracker for CPUs: dense optical flow proposes each step, and the point's own patch checks it.
 
-Each point remembers the patch around it in the last frame that showed it. The guesses for the next frame are the
-flow at the point, the flow a little to each side (flow is blurred across an object's edge), and the point's last
-speed. Lucas–Kanade steps fit the patch at each, and the best fit wins. Where none fits the point is hidden, and
-coasts until its patch turns up again.
+Each point remembers the patch around it in the last frame that showed it. The guesses for the next frame are
+the flow at the point, the flow a little to each side (flow is blurred across an object's edge), and the
+point's last speed. Lucas–Kanade steps fit the patch at each, and the best fit wins. Where none fits the point
+is hidden, and coasts until its patch turns up again.
 """
 
 from collections.abc import Sequence

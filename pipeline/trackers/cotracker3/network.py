@@ -1,0 +1,128 @@
+"""CoTracker3's iterations, for both directions of time at once and in chunks of bounded size.
+
+The package tracks backwards by running everything again on the flipped video. But its transformer learns the
+order of the frames from only two inputs, the time embedding and the steps to the next and previous frames. So
+here the backward pass flips those, and shares the frames, their features and the first correlations.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fsar.pipeline.trackers.cotracker3.features import encode, neighbourhoods
+from fsar.pipeline.trackers.cotracker3.kernels import (
+    fused_mlp,
+    products,
+    speed_up_encoder,
+    speed_up_transformer,
+)
+from fsar.pipeline.trackers.cotracker3.model import ITERATIONS
+
+OCTAVES = 10  # of the steps' Fourier features
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunks:
+    """How much is computed at once. A CPU wants work that stays in its cache, and a GPU few launches."""
+
+    batch_frames: int  # of all the videos tracked together; a longer video goes alone
+    encoder_frames: int
+    correlation_tokens: int  # a token is one point in one frame and direction
+    transformer_tokens: int
+
+
+class Network:
+    """Takes over `model`, which is on its device already, and replaces some of its layers."""
+
+    def __init__(self, model: Any, dtype: torch.dtype, chunks: Chunks) -> None:
+        speed_up_encoder(model.fnet, dtype, single_frames=chunks.encoder_frames == 1)
+        speed_up_transformer(model.updateformer, dtype)
+        model.corr_mlp = fused_mlp(model.corr_mlp, dtype)
+        self.model, self.chunks = model, chunks
+        device = model.time_emb.device
+        self.extent = torch.tensor(model.model_resolution[::-1], device=device) / model.stride
+        self.octaves = 2.0 ** torch.arange(OCTAVES, device=device)
+
+    def __call__(self, videos: Sequence[Tensor], queries: Tensor, backward: Sequence[bool]) -> Tensor:
+        """Estimates (B, N, D, F, 3): x and y in the model's pixels, and the probability of being visible.
+
+        A video is uint8 (F, H, W, 3), `queries` (B, N, 3) are (frame, x, y) in the model's pixels, and
+        `backward` has a flag for each of the D passes.
+        """
+        model, frames = self.model, len(videos[0])
+        batch, points, _ = queries.shape
+        pyramid = encode(model, videos, self.chunks.encoder_frames)
+
+        # From here on the first axis is B × N. `state` holds x and y in cells, then two logits.
+        maps = torch.arange(batch * frames, dtype=torch.int32, device=queries.device).view(batch, 1, frames)
+        maps = maps.expand(-1, points, -1).reshape(-1, 1, frames)
+        start, origin = queries[..., 0].flatten().int(), queries[..., 1:].flatten(0, 1) / model.stride
+        templates = [
+            neighbourhoods(level, maps[:, 0, 0] + start, origin / 2**i) for i, level in enumerate(pyramid)
+        ]
+        state = functional.pad(origin, (0, 2))[:, None, None].repeat(1, len(backward), frames, 1)
+        clock = model.interpolate_time_embed(state, frames)[0]
+        clock = torch.stack([clock.flip(0) if flag else clock for flag in backward])
+
+        width = model.updateformer.hidden_size
+        tokens = state.new_empty(batch * points, len(backward), frames, width)
+        step = max(1, self.chunks.correlation_tokens // (len(backward) * frames))
+        for iteration in range(ITERATIONS):
+            for first in range(0, len(state), step):
+                part = slice(first, first + step)
+                xy = state[part, :, :, :2] if iteration else state[part, :1, :, :2]
+                likeness = [
+                    self._correlate(level, maps[part], xy / 2**i, template[part])
+                    for i, (level, template) in enumerate(zip(pyramid, templates, strict=True))
+                ]
+                tokens[part] = self._embed(state[part], likeness, clock, backward)
+            state += self._update(torch.unflatten(tokens, 0, (batch, points))).flatten(0, 1)
+        estimates = torch.cat([state[..., :2] * model.stride, state[..., 2:3].sigmoid()], -1)
+        return torch.unflatten(estimates, 0, (batch, points))
+
+    def _correlate(self, level: Tensor, maps: Tensor, xy: Tensor, template: Tensor) -> Tensor:
+        """The embedded 49 × 49 likenesses of each estimate's and its query's neighbourhoods, (N, D, F, C)."""
+        volume = products(neighbourhoods(level, maps, xy).flatten(1, 3), template)
+        embedded: Tensor = self.model.corr_mlp(volume.view(*xy.shape[:-1], -1))
+        return embedded
+
+    def _embed(
+        self, state: Tensor, likeness: list[Tensor], clock: Tensor, backward: Sequence[bool]
+    ) -> Tensor:
+        """The transformer's tokens (N, D, F, C)."""
+        moves = state[..., :2].diff(dim=2) / self.extent
+        steps = torch.cat([functional.pad(-moves, (0, 0, 0, 1)), functional.pad(moves, (0, 0, 1, 0))], -1)
+        steps = torch.stack([steps[:, d].roll(2 * flag, -1) for d, flag in enumerate(backward)], 1)
+        phases = (self.octaves[:, None] * steps[..., None, :]).flatten(-2)
+        likeness = [level.expand(*state.shape[:-1], -1).float() for level in likeness]
+        inputs = torch.cat([state[..., 2:], *likeness, steps, phases.sin(), phases.cos()], -1)
+        tokens: Tensor = self.model.updateformer.input_transform(inputs.add_(clock))
+        return tokens
+
+    def _update(self, tokens: Tensor) -> Tensor:
+        """Tokens (B, N, D, F, C), which are overwritten → changes to the state (B, N, D, F, 4)."""
+        former, limit = self.model.updateformer, self.chunks.transformer_tokens
+        batch, points, passes, frames, width = tokens.shape
+        virtual = former.virual_tracks[:, :, None].repeat(batch, 1, passes, frames, 1)
+        moments = max(1, limit // (batch * points))
+        for along_time, collect, mix, spread in zip(
+            former.time_blocks,
+            former.space_virtual2point_blocks,
+            former.space_virtual_blocks,
+            former.space_point2virtual_blocks,
+            strict=True,
+        ):
+            for kind in (tokens, virtual):
+                for tracks in kind.view(-1, frames, width).split(max(1, limit // frames)):
+                    tracks.copy_(along_time(tracks))
+            by_moment = (kind.flatten(2, 3).transpose(1, 2).split(moments, 1) for kind in (tokens, virtual))
+            for real, proxy in zip(*by_moment, strict=True):  # views (B, moments, N, C)
+                scene = real.flatten(0, 1).contiguous()
+                summary = mix(collect(proxy.flatten(0, 1).contiguous(), scene))
+                real.copy_(spread(scene, summary).view(real.shape))
+                proxy.copy_(summary.view(proxy.shape))
+        return torch.cat([former.flow_head(tokens), former.vis_conf_head(tokens)], -1)

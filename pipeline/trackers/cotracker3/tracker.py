@@ -1,0 +1,89 @@
+"""CoTracker3 behind the tracker interface. It matches the package's predictor with backward tracking."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, to_pixels
+from fsar.pipeline.trackers.cotracker3.model import VISIBLE, load_model
+from fsar.pipeline.trackers.cotracker3.network import Chunks, Network
+
+SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped
+CPU = Chunks(batch_frames=1, encoder_frames=1, correlation_tokens=512, transformer_tokens=2048)
+GPU = Chunks(batch_frames=256, encoder_frames=16, correlation_tokens=32768, transformer_tokens=131072)
+
+
+class CoTracker(Tracker):
+    """`precision` is that of the features and matrix products. Coordinates are always float32."""
+
+    on_device = True
+
+    def __init__(self, weights: Path, *, device: str, precision: str, chunks: Chunks | None = None) -> None:
+        self.device = torch.device(device)
+        self.chunks = chunks or (CPU if self.device.type == "cpu" else GPU)
+        model = load_model(weights).to(self.device)
+        self.network = Network(model, getattr(torch, precision), self.chunks)
+
+        from cotracker.models.core.model_utils import get_points_on_a_grid
+
+        grid = get_points_on_a_grid(SUPPORT, model.model_resolution)[0].numpy()
+        self.support = np.pad(grid, ((0, 0), (1, 0)))
+        self.last_pixel = np.array(model.model_resolution[::-1]) - 1
+
+    def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
+        alike = defaultdict(list)
+        for index, (video, points) in enumerate(zip(videos, queries, strict=True)):
+            alike[len(video), len(points)].append(index)
+        found: dict[int, Tracks] = {}
+        for (frames, _), indices in alike.items():
+            size = max(1, self.chunks.batch_frames // frames)
+            for first in range(0, len(indices), size):
+                batch = indices[first : first + size]
+                tracks = self._track_batch([videos[i] for i in batch], [queries[i] for i in batch])
+                found.update(zip(batch, tracks, strict=True))
+        return [found[index] for index in range(len(videos))]
+
+    def _track_batch(self, videos: list[np.ndarray], queries: list[np.ndarray]) -> list[Tracks]:
+        """Videos with equally many frames and equally many points."""
+        frames, points = len(videos[0]), len(queries[0])
+        sizes = [(video.shape[2], video.shape[1]) for video in videos]
+        zooms = self.last_pixel / np.maximum(np.array(sizes) - 1, 1)
+        asked = np.stack([np.concatenate([own, self.support]) for own in queries], dtype=np.float32)
+        for row, own, size, zoom in zip(asked, queries, sizes, zooms, strict=True):
+            row[:points, 1:] = to_pixels(own[:, 1:], size) * zoom
+
+        starts = asked[:, :points, 0]
+        backward = [False] if not starts.any() else [True] if (starts == frames - 1).all() else [False, True]
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), _full_float32():
+            estimates = self.network([self._upload(video) for video in videos], self._upload(asked), backward)
+        passes = estimates[:, :points].cpu().numpy().transpose(2, 0, 3, 1, 4)  # D, B, F, M, 3
+        before = np.arange(frames)[:, None] < starts[:, None]
+        joined = np.where(before[..., None], passes[-1], passes[0])
+        return [
+            Tracks.through(own, from_pixels(track[..., :2] / zoom, size), track[..., 2] > VISIBLE)
+            for own, track, size, zoom in zip(queries, joined, sizes, zooms, strict=True)
+        ]
+
+    def _upload(self, array: np.ndarray) -> torch.Tensor:
+        tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+
+@contextmanager
+def _full_float32() -> Iterator[None]:
+    """By default, GPUs round a float32 convolution's inputs to 10 bits (TF32), and callers may ask the same
+    of matrix products."""
+    before = torch.get_float32_matmul_precision(), torch.backends.cudnn.allow_tf32
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(before[0])
+        torch.backends.cudnn.allow_tf32 = before[1]
