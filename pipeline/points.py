@@ -44,13 +44,12 @@ def semantic_points(clusters: NDArray[Any], count: int, seeding: str) -> Points:
 
 
 def grid_points(count: int) -> Points:
-    """An even grid on the first frame, as TATs has."""
-    rows = math.isqrt(count)
-    lengths = np.diff(np.linspace(0, count, rows + 1).round().astype(int))
-    xy = np.array(
-        [((2 * i + 1) / n - 1, (2 * row + 1) / rows - 1) for row, n in enumerate(lengths) for i in range(n)]
-    )
-    order = _farthest_first(xy, 2 * (1 - np.abs(xy).max(1)) + 1, count)
+    """An even grid on the first frame, as TATs has, in Bayer's order: a prefix is a coarser grid."""
+    lengths = np.diff(np.linspace(0, count, math.isqrt(count) + 1).round().astype(int))
+    row = np.repeat(np.arange(len(lengths)), lengths)
+    column = np.concatenate([np.arange(length) for length in lengths])
+    xy = np.column_stack([(2 * column + 1) / lengths[row], (2 * row + 1) / len(lengths)]) - 1
+    order = np.lexsort([index >> bit & 1 for bit in range(5, -1, -1) for index in (row, row ^ column)])
     return Points(np.zeros(count, np.int64), xy[order].astype(np.float32), np.zeros(count, np.int16))
 
 
@@ -67,18 +66,11 @@ def _spread_over(mask: NDArray[np.bool_], count: int) -> NDArray[np.float32]:
     cells = max(math.ceil(math.sqrt(4 * count / mask.sum())), 3)  # candidates along a patch's side
     fine = mask.repeat(cells, 0).repeat(cells, 1)
     depth = cv2.distanceTransform(np.pad(fine, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
-    candidates = np.argwhere(fine)[:, ::-1]
-    chosen = candidates[_farthest_first(candidates, 2 * depth[fine], count)]
-    return np.asarray((2 * chosen + 1) / fine.shape[::-1] - 1, np.float32)
-
-
-def _farthest_first(places: NDArray[Any], room: NDArray[Any], count: int) -> list[int]:
-    """Take the place with the most room, again and again. A place's room ends at the nearest one taken."""
-    x, y = np.ascontiguousarray(places.T, np.float32)
-    squared_room = np.square(room, dtype=np.float32)
+    y, x = (axis.astype(np.float32) for axis in np.nonzero(fine))
+    room = np.square(2 * depth[fine])  # squared; it ends at the outline's mirror image, or at a chosen point
     chosen = []
     for _ in range(count):
-        best = int(squared_room.argmax())
-        chosen.append(best)
-        np.minimum(squared_room, (x - x[best]) ** 2 + (y - y[best]) ** 2, out=squared_room)
-    return chosen
+        best = room.argmax()
+        chosen.append((x[best], y[best]))
+        np.minimum(room, (x - x[best]) ** 2 + (y - y[best]) ** 2, out=room)
+    return np.asarray((2 * np.array(chosen) + 1) / fine.shape[::-1] - 1, np.float32)
