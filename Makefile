@@ -1,0 +1,59 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+DATA ?= data/$(DATASET)
+CACHE ?= stores/$(DATASET)
+# A Ray job runs in a copy of this folder, where a relative path would lead nowhere.
+absolute = $(if $(or $(filter /%,$(firstword $1)),$(findstring ://,$1)),$1,$(CURDIR)/$1)
+quoted = '$(subst ','\'',$1)'
+home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst ^~,,^$1),$1)
+path = $(call quoted,$(call home,$1))
+need_dataset = $(if $(DATASET),,$(error Name a data set, as in: make $@ DATASET=hmdb51))
+
+.PHONY: help install demo test extract submit bench
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo                     draw clips, extract, train, evaluate and write a report'
+	@echo 'make test                     lint, type check and test'
+	@echo 'make extract DATASET=hmdb51   [DATA=data/hmdb51] [CACHE=stores/hmdb51] [ARGS=...]'
+	@echo 'make submit DATASET=hmdb51    the same as a job on the Ray cluster at RAY_ADDRESS'
+	@echo 'make bench                    time extraction, training and evaluation [ARGS=...]'
+	@echo 'make install                  only build $(VENV), which the others do on first use'
+
+install: $(VENV)/.installed
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fsar needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+$(VENV)/.installed-dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[dev]'
+	touch $@ $(VENV)/.installed
+
+demo: install
+	$(BIN)/fsar demo $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+extract: install
+	$(need_dataset)
+	$(BIN)/fsar extract $(DATASET) --data $(call path,$(DATA)) --cache $(call path,$(CACHE)) $(ARGS)
+
+submit: install
+	$(need_dataset)
+	$(BIN)/ray job submit --working-dir . -- python -m fsar.jobs.extract $(DATASET) \
+		--data $(call quoted,$(call absolute,$(call home,$(DATA)))) \
+		--cache $(call quoted,$(call absolute,$(call home,$(CACHE)))) $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks.speed $(ARGS)
