@@ -1,0 +1,107 @@
+"""`fsar eval` and `fsar compare`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.train import cache_option, given_settings, head_options, machine_options, options
+from fsar.jobs.tables import to_markdown
+
+
+class Numbers(click.ParamType):  # type: ignore[type-arg]
+    """Whole numbers as `5`, `1,3,5` or `5-10`."""
+
+    name = "N[,N|-N]"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> tuple[int, ...]:
+        numbers: list[int] = []
+        for part in str(value).split(","):
+            match = re.fullmatch(r"\s*(\d{1,4})\s*(?:-\s*(\d{1,4})\s*)?", part)
+            span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+            if not span:
+                self.fail(f"{value!r} is not a number below 10,000, a list (1,3,5) or a rising range (5-10).")
+            numbers += span
+        return tuple(numbers)
+
+
+protocol_options = options(
+    click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True),
+    click.option("--ways", type=Numbers(), default="5", show_default=True, help="Classes in an episode."),
+    click.option("--shots", type=Numbers(), default="1,5", show_default=True, help="Supports of each class."),
+    click.option("--episodes", type=int, default=10_000, show_default=True),
+    click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes."),
+)
+
+
+@click.command("eval", cls=Command)
+@click.argument("run", required=False, type=click.Path(path_type=Path))
+@cache_option
+@click.option(
+    "--method", metavar="NAME", help="Without a run: fused, clip-freeze, dino-freeze or clip-zero-shot."
+)
+@protocol_options
+@click.option("--by-class", is_flag=True, help="Also give each class's accuracy.")
+@head_options
+@machine_options
+@json_option
+def evaluate(
+    run: Path | None,
+    cache: str,
+    config: Path | None,
+    assignments: tuple[str, ...],
+    by_class: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Score a run, or a method that needs no training, on few-shot episodes."""
+    from fsar.hardware import keep_freed_memory
+    from fsar.train import evaluation
+
+    keep_freed_memory()
+    protocol = {key: flags.pop(key) for key in ("split", "ways", "shots", "episodes", "seed")}
+    settings = given_settings(config, assignments, flags)
+    scores = evaluation.evaluate(run, cache, **protocol, settings=settings, progress=True)
+    if as_json:
+        print_json([score.to_json(by_class=by_class) for score in scores])
+        return
+    click.echo("\n".join(map(str, scores)))
+    if by_class:
+        columns = [score.by_class for score in scores]
+        header = ["Class", *(f"{score.ways}-way {score.shots}-shot" for score in scores)]
+        rows = [
+            [name, *(f"{c[name]:.1f}" if name in c else "" for c in columns)] for name in scores[0].classes
+        ]
+        click.echo("\n" + to_markdown(header, rows), nl=False)
+
+
+@click.command(cls=Command)
+@click.argument("a")
+@click.argument("b")
+@cache_option
+@protocol_options
+@machine_options
+@json_option
+def compare(a: str, b: str, cache: str, as_json: bool, **flags: Any) -> None:
+    """Give A's accuracy less B's on the same episodes, with its interval.
+
+    Each is a run folder, or a method that needs no training.
+    """
+    from fsar.hardware import keep_freed_memory
+    from fsar.train import evaluation
+
+    keep_freed_memory()
+    settings = given_settings(None, (), {key: flags.pop(key) for key in ("device", "precision")})
+    comparisons = evaluation.compare(a, b, cache, **flags, settings=settings, progress=True)
+    if as_json:
+        print_json([each.to_json() for each in comparisons])
+        return
+    for each in comparisons:
+        verdict = "" if abs(each.difference) > each.ci95 else ", which is within the noise"
+        click.echo(
+            f"A  {each.a}\nB  {each.b}\nA − B = {each.difference:+.2f} ± {each.ci95:.2f} points{verdict}"
+        )

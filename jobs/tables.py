@@ -1,0 +1,89 @@
+"""Tables as Markdown, CSV and LaTeX, in which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+
+Cell = str | int | float | None
+Rows = Sequence[Sequence[Cell]]
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # after a row's closing \\, a bracket or a star would be read as its argument
+        "*": "{*}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+    }
+)
+
+
+def to_markdown(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
+    """A table with padded columns, which also reads well in a terminal. Notes follow as paragraphs."""
+    cells = [[_markdown_text(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells]
+    return "\n\n".join(["\n".join(lines), *map(_markdown_text, notes)]) + "\n"
+
+
+def to_csv(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
+    """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Notes go down a last column, so that the file stays one rectangle.
+    """
+    if notes:
+        header, rows = [*header, "notes"], [[*row, " ".join(notes)] for row in rows]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (header, *rows))
+    return text.getvalue()
+
+
+def to_latex(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
+    """A `tabular` that needs no package. Notes follow as paragraphs."""
+    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows))
+    columns = "l" + "c" * (len(header) - 1)
+    lines = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\hline",
+        head,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n\n".join(["\n".join(lines), *map(_latex_text, notes)]) + "\n"
+
+
+FORMATS: dict[str, Callable[[Sequence[str], Rows, Sequence[str]], str]] = {
+    "markdown": to_markdown,
+    "csv": to_csv,
+    "latex": to_latex,
+}
+
+
+def _one_line(cell: Cell) -> str:
+    return "" if cell is None else " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", str(cell)).split())
+
+
+def _markdown_text(cell: Cell) -> str:
+    # An underscore inside a word marks nothing up, and class names are full of them.
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(cell))
+
+
+def _latex_text(cell: Cell) -> str:
+    return re.sub("-(?=-)", "-{}", _one_line(cell).translate(_LATEX))
+
+
+def _csv_cell(cell: Cell) -> Cell:
+    if not isinstance(cell, str):
+        return cell
+    text = re.sub(r"\r\n?", "\n", cell)
+    return f"'{text}" if re.match(r"\t|\s*[=+\-@]", text) else text

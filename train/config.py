@@ -1,0 +1,101 @@
+"""Settings as users write them, in a file or as `key=value`, turned into checked dataclasses."""
+
+import dataclasses
+import difflib
+import json
+import math
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from fsar.errors import UsageError
+
+T = TypeVar("T")
+
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    ".json": json.loads,
+    ".yaml": yaml.safe_load,
+    ".yml": yaml.safe_load,
+}
+
+
+def read_config(path: str | Path) -> dict[str, Any]:
+    """The table in a TOML file, or in a YAML or JSON file with that extension."""
+    path = Path(path)
+    try:
+        values = _PARSERS.get(path.suffix.lower(), tomllib.loads)(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise UsageError(f"Cannot read the settings in {path}: {' '.join(str(error).split())}.") from error
+    if not isinstance(values, dict | None):
+        raise UsageError(f"{path} must hold a table of settings, such as `steps = 100`.")
+    return with_plain_keys(values or {})
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """The values of `--set key=value` options, still as text."""
+    values = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes key=value, such as --set rate=1e-4, not {assignment!r}.")
+        values[key] = value.strip().strip("\"'")
+    return with_plain_keys(values)
+
+
+def with_plain_keys(values: Mapping[Any, Any]) -> dict[str, Any]:
+    """`weight-decay` means `weight_decay`."""
+    return {str(key).strip().replace("-", "_"): value for key, value in values.items()}
+
+
+def check_name(name: object, known: Iterable[str], what: str) -> None:
+    """Refuse a name that is not known, with the nearest that is."""
+    known = sorted(known)
+    if name not in known:
+        nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+        raise UsageError(f"{name!r} is not {what}.{hint} Choose from: {', '.join(known)}.")
+
+
+def field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
+
+
+def build(kind: type[T], values: Mapping[str, Any]) -> T:
+    """Make the dataclass `kind` from those of `values` that are its fields, converted to their types."""
+    hints = get_type_hints(kind)
+    return kind(**{key: convert(key, values[key], hints[key]) for key in field_names(kind) if key in values})
+
+
+def convert(key: str, value: Any, hint: Any) -> Any:
+    """`value` as the type `hint`. Text may be `none`, or a list such as `1,2` or `[1, 2]`."""
+    choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    given = value
+    if value is None or (isinstance(value, str) and value.lower() in ("none", "null")):
+        value = None if NoneType in choices else value
+    elif any(get_origin(choice) in (tuple, list) for choice in choices):
+        if isinstance(value, str):
+            value = [item.strip(" \"'") for item in value.strip("[]()").split(",") if item.strip()]
+        elif not isinstance(value, list | tuple):
+            value = [value]
+    try:
+        if isinstance(value, bool) and bool not in choices:
+            raise UsageError(f"The setting {key} is not a switch, so it cannot be {given!r}.")
+        result = TypeAdapter(hint).validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input should", "it should")
+        raise UsageError(f"The setting {key} cannot be {given!r}: {reason}.") from error
+    items = result if isinstance(result, list | tuple) else [result]
+    if any(isinstance(item, float) and not math.isfinite(item) for item in items):
+        raise UsageError(f"The setting {key} cannot be {given!r}: it should be a finite number.")
+    return result
+
+
+def check_at_least(least: float, **values: float | None) -> None:
+    for key, value in values.items():
+        if value is not None and value < least:
+            raise UsageError(f"The setting {key} must be at least {least:g}, not {value:g}.")

@@ -1,0 +1,162 @@
+"""Which of a cache's layers a head reads, and how to add those that are missing."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from fsar.errors import CacheError, UsageError
+from fsar.stores import schema
+from fsar.stores.cache import Cache
+from fsar.train.config import check_at_least
+from fsar.train.heads.base import Head
+
+KIND_OF = {
+    "patches": "appearance",
+    "tracks": "motion",
+    "visible": "motion",
+    "cluster": "motion",
+    "frames": "clip",
+    "text": "clip",
+    "tokens": "tokens",
+    "tail": "tokens",
+}
+_FLAGS = {"sampling": "", "clustering": "", "seeding": "", "points": "", "model": "clip"}
+
+Layers = dict[str, str]
+"""The name of a layer for each kind that is read."""
+Wanted = dict[str, dict[str, Any]]
+"""For each kind that is read, the values that the layer's settings must have."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerChoice:
+    """Picks among a cache's variants by what `fsar extract` was told. None takes the default layer's."""
+
+    variant: str | None = None
+    sampling: Literal["semantic", "grid"] | None = None
+    clustering: Literal["kmeans", "bipartite"] | None = None
+    seeding: Literal["largest", "first"] | None = None
+    tracked_points: int | None = None
+    """The `--points` of the extraction."""
+    clip: str | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least(1, tracked_points=self.tracked_points)
+
+
+class MissingLayerError(CacheError):
+    """A cache lacks a layer, which `command` adds."""
+
+    def __init__(self, problem: str, command: str) -> None:
+        super().__init__(f"{problem} Add it with: {command}")
+        self.problem, self.command = problem, command
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.problem, self.command)
+
+
+def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wanted:
+    """What a head and its user ask of each kind of layer that it reads."""
+    motion = {"sampling": choice.sampling, "clustering": choice.clustering, "seeding": choice.seeding}
+    chosen: Wanted = {
+        "appearance": {},
+        "motion": motion | {"points": choice.tracked_points},
+        "clip": {"model": choice.clip},
+        "tokens": {"model": choice.clip},
+    }
+    read = {KIND_OF[array] for array in head.reads(settings)}
+    wanted = {
+        kind: {key: value for key, value in values.items() if value is not None}
+        for kind, values in chosen.items()
+        if kind in read
+    }
+    for kind, values in head.requires(settings).items():
+        for key, value in values.items():
+            if wanted[kind].setdefault(key, value) != value:
+                raise UsageError(f"This method needs {key} {value}, so it cannot be {wanted[kind][key]}.")
+    return wanted
+
+
+def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> Layers:
+    """For each kind, the layer that has what is wanted and is otherwise most like the default one."""
+    if variant and not any(f"{kind}.{variant}" in cache.layers for kind in wanted):
+        raise CacheError(
+            f"{cache.location} has no variant {variant!r} of {' or '.join(wanted)}; its layers are "
+            f"{', '.join(cache.layers)}. Name one of those, or add it with `fsar extract --variant`."
+        )
+    layers: Layers = {}
+    for kind, values in wanted.items():
+        names = [f"{kind}.{variant}"] if f"{kind}.{variant}" in cache.layers else cache.variants(kind)
+        if kind == "tokens" and "clip" in layers:  # the tower that is tuned must be that of the class names
+            values = values | {"weights": cache.layer(layers["clip"]).settings["weights"]}
+        elif kind == "tokens" and not values and "clip" in cache.layers and names != [f"{kind}.{variant}"]:
+            values = {"weights": cache.layer("clip").settings["weights"]}
+        fitting = [name for name in names if _has(cache.layer(name).settings, values)]
+        if not fitting:
+            raise _missing(cache, kind, wanted, variant)
+        usual = cache.features(kind) if kind in cache.layers else {}
+        layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), usual))
+    cache.require(layers.values())
+    return layers
+
+
+def match_layers(cache: Cache, recorded: Mapping[str, Mapping[str, Any]], run: object) -> Layers:
+    """For each kind that a run read, the layer of `cache` with the same features, whatever its name."""
+    layers: Layers = {}
+    for kind, settings in recorded.items():
+        want = schema.features(settings)
+        nearest = min(cache.variants(kind), key=lambda n: _distance(cache.features(n), want), default=None)
+        if nearest is None or cache.features(nearest) != want:
+            why = f"it has no {kind} layer"
+            if nearest is not None:
+                have, named = cache.layer(nearest).settings, ("model",)
+                shown = [{k: s[k] for k in named if k in s} | schema.features(s) for s in (have, settings)]
+                why = f"in its layer {nearest}, {schema.differences(*shown)}"
+            raise CacheError(
+                f"The cache {cache.location} holds other features than those that the run {run} was trained "
+                f"on: {why}. Extract with the run's settings (`--variant NAME` adds them beside these), or "
+                "train a new run on this cache."
+            )
+        layers[kind] = nearest
+    cache.require(layers.values())
+    return layers
+
+
+def extract_flags(wanted: Wanted, *, variant: bool) -> list[str]:
+    """The options of `fsar extract` that give the wanted layers, as a variant or as the default ones."""
+    values = {key: value for each in wanted.values() for key, value in each.items() if key in _FLAGS}
+    flags = [word for key, value in values.items() for word in (f"--{_FLAGS[key] or key}", str(value))]
+    if flags and variant:
+        flags = ["--variant", "-".join(map(_plain, values.values())), *flags]
+    return flags + ["--clip-tokens", "1"] * ("tokens" in wanted)
+
+
+def extract_command(dataset: str, data: object, cache: object, flags: Iterable[str]) -> str:
+    return shlex.join(["fsar", "extract", dataset, "--data", str(data), "--cache", str(cache), *flags])
+
+
+def _missing(cache: Cache, kind: str, wanted: Wanted, variant: str | None) -> MissingLayerError:
+    related = {k: v for k, v in wanted.items() if k == kind or {k, kind} == {"clip", "tokens"}}
+    base = "clip" if kind == "tokens" else kind
+    usual = base in cache.layers and _has(cache.layer(base).settings, wanted[kind])
+    flags = extract_flags(related, variant=base in cache.layers and not usual)
+    described = ", ".join(f"{key} {value}" for key, value in wanted[kind].items())
+    where = f" in the variant {variant}" if f"{kind}.{variant}" in cache.layers else ""
+    return MissingLayerError(
+        f"{cache.location} has no {kind} layer{f' with {described}' if described else ''}{where}.",
+        extract_command(cache.dataset, "DIR", cache.location, flags),
+    )
+
+
+def _plain(value: object) -> str:
+    return re.sub("[^a-z0-9]", "", str(value).lower())
+
+
+def _has(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    return all(key in settings and _plain(settings[key]) == _plain(value) for key, value in values.items())
+
+
+def _distance(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:
+    return sum(a.get(key) != b.get(key) for key in {*a, *b})

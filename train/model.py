@@ -1,0 +1,114 @@
+"""A head joined to the layers of a cache that it reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from fsar.errors import UsageError
+from fsar.stores.cache import Cache
+from fsar.train.data import Videos
+from fsar.train.episodes import Pool, derive_seed
+from fsar.train.hardware import Machine
+from fsar.train.heads import METHODS
+from fsar.train.heads.base import Head, Inputs
+from fsar.train.layers import KIND_OF, Layers, choose_layers, match_layers, wanted_layers
+from fsar.train.points import POINT_AXIS
+from fsar.train.runs import Run
+from fsar.train.settings import Settings
+
+
+def layers_for(cache: Cache, settings: Settings) -> Layers:
+    wanted = wanted_layers(METHODS[settings.method], settings.head, settings.layers)
+    return choose_layers(cache, wanted, settings.layers.variant)
+
+
+def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: int) -> Inputs:
+    """What the head is built for: the shapes of the cache's arrays, cut to its `points`."""
+    points = getattr(settings.head, "points", None)
+    shapes = {}
+    for name in METHODS[settings.method].reads(settings.head):
+        layer = layers[KIND_OF[name]]
+        if name == "text":
+            continue
+        shape = list(cache.spec(layer, name).shape)
+        if points is not None and name in POINT_AXIS:
+            if points > (cached := shape[POINT_AXIS[name] - 1]):
+                raise UsageError(
+                    f"The setting points is {points}, but layer {layer} of {cache.location} has {cached}. "
+                    f"Use at most that, or add more with `fsar extract --variant {points} --points {points}` "
+                    f"and choose them with --set tracked_points={points}."
+                )
+            shape[POINT_AXIS[name] - 1] = points
+        shapes[name] = tuple(shape)
+    recorded = {kind: cache.layer(name).settings for kind, name in layers.items()}
+    return Inputs(shapes=shapes, layers=recorded, train_classes=train_classes)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    method: str
+    head: Head
+    cache: Cache
+    layers: Layers
+    machine: Machine
+    train_classes: tuple[str, ...] = ()
+
+    @classmethod
+    def new(
+        cls, cache: Cache, layers: Layers, settings: Settings, machine: Machine, classes: tuple[str, ...] = ()
+    ) -> Self:
+        """The untrained head for these training classes. Its weights depend on the seed alone."""
+        with machine.session():
+            machine.seed(derive_seed(settings.training.seed, "start"))
+            head = METHODS[settings.method](settings.head, inputs_for(cache, layers, settings, len(classes)))
+        head.to(machine.device)
+        return cls(
+            method=settings.method,
+            head=head,
+            cache=cache,
+            layers=layers,
+            machine=machine,
+            train_classes=classes,
+        )
+
+    @classmethod
+    def trained(cls, cache: Cache, run: Run, machine: Machine) -> Self:
+        """A run's head, on the layers of `cache` that have the features that it was trained on."""
+        return cls(
+            method=run.method,
+            layers=match_layers(cache, run.layers, run.path),
+            head=run.head(machine.device),
+            cache=cache,
+            machine=machine,
+            train_classes=tuple(run.record.plan["train_classes"]),
+        )
+
+    def videos(self, pool: Pool, *, use_views: bool = False, draw_points: bool = False) -> Videos:
+        settings = self.head.settings
+        return Videos(
+            self.cache,
+            self.layers,
+            self.head.reads(settings),
+            pool,
+            self.machine,
+            points=getattr(settings, "points", None),
+            use_views=use_views,
+            draw_points=draw_points,
+        )
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(each.numel() for each in self.head.parameters() if each.requires_grad)
+
+    def flops(self, videos: Videos) -> int:
+        """The head's multiplications and additions in matrix products, for one query video."""
+        (batch,) = videos.in_order(torch.zeros(1, dtype=torch.long).numpy())
+        del batch["labels"]
+        # The counter does not know every fused kernel, and fails on views of parameters under `no_grad`.
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            self.head.eval().as_query(self.head.encode(batch))
+        return int(counter.get_total_flops())

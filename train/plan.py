@@ -1,0 +1,98 @@
+"""What a run works out from its data: the classes of each use, the size of an episode, the length."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fsar.errors import FsarError
+from fsar.stores.cache import Cache
+from fsar.train.data import pool_of
+from fsar.train.episodes import Pool, derive_seed
+from fsar.train.heads import METHODS
+from fsar.train.layers import Layers
+from fsar.train.settings import Settings, TrainSettings
+
+WAYS = 5
+QUERIES = 3
+MIN_STEPS = 100
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan:
+    train: Pool
+    val: Pool | None
+    """None where no classes can be spared: the last weights are kept then."""
+    steps: int
+    ways: int
+    queries: int
+    notes: tuple[str, ...] = ()
+    """How the plan gives way to small data."""
+
+    @property
+    def val_ways(self) -> int:
+        return min(max(self.ways, WAYS), len(self.val.classes)) if self.val else 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "ways": self.ways,
+            "queries": self.queries,
+            "train_classes": list(self.train.classes),
+            "val_classes": list(self.val.classes) if self.val else [],
+            "notes": list(self.notes),
+        }
+
+
+def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
+    """Plan from the training and validation splits alone, and refuse episodes that they cannot fill."""
+    training = settings.training
+    if not METHODS[settings.method].trainable:
+        note = f"{settings.method} has nothing to train, so it is only scored."
+        return Plan(train=Pool.of("train", []), val=None, steps=0, ways=0, queries=0, notes=(note,))
+    train = pool_of(cache, "train", layers.values())
+    if not train.classes:
+        raise FsarError(
+            f"{cache.location} has no training split. Train on a cache that has one, then score that run "
+            "here with `fsar eval RUN --cache DIR`; or score a method that needs no training with "
+            "`fsar eval --method fused`."
+        )
+    train, val, notes = _validation(train, pool_of(cache, "val", layers.values()), training)
+    ways = training.ways or max(2, min(WAYS, len(train.classes)))
+    queries = training.queries or max(1, min(QUERIES, int(train.counts.min()) - training.shots))
+    train.check(ways, training.shots, queries)
+    if training.ways is None and ways < WAYS:
+        notes.append(f"There are {ways} training classes, so training episodes are {ways}-way.")
+    steps = training.steps
+    if steps is None:
+        videos = training.batch * ways * (training.shots + queries)
+        steps = max(MIN_STEPS, math.ceil(training.passes * len(train) / videos))
+    if val is not None:
+        val.check(2, training.shots)
+        if len(val.classes) < WAYS:
+            notes.append(f"There are {len(val.classes)} validation classes, so validation is that many ways.")
+    return Plan(train=train, val=val, steps=steps, ways=ways, queries=queries, notes=tuple(notes))
+
+
+def fingerprint(cache: Cache, *pools: Pool | None) -> str:
+    """A hash of which videos these are, their content and their classes, whatever their rows."""
+    digest, manifest = hashlib.sha256(), cache.manifest
+    for pool in pools:
+        rows = [manifest.rows[row] for row in (pool.rows.tolist() if pool else [])]
+        classes = [(each.name, each.prompt) for each in manifest.classes]
+        digest.update(json.dumps([(row.id, row.digest, classes[row.label]) for row in rows]).encode())
+    return digest.hexdigest()
+
+
+def _validation(train: Pool, val: Pool, training: TrainSettings) -> tuple[Pool, Pool | None, list[str]]:
+    """The pools to train and validate on. Without validation classes, training classes stand in."""
+    if len(val.classes) >= 2:
+        return train, val, []
+    lack = "The validation split has one class" if val.classes else "There is no validation split"
+    count = min(max(2, len(train.classes) // 4), len(train.classes) - (training.ways or 2))
+    if count < 2:
+        return train, None, [f"{lack} and no training classes to spare, so the last weights are kept."]
+    order = sorted(train.classes, key=lambda name: derive_seed("held out", name))
+    note = f"{lack}, so {count} training classes are held out to validate on."
+    return train.only(order[count:]), train.only(order[:count]), [note]
