@@ -12,10 +12,10 @@ from rich.filesize import decimal
 
 from fsar.errors import CacheError, FsarError, UsageError
 from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks
-from fsar.jobs.pool import PoolSettings, choose_pool
+from fsar.jobs.pool import PoolSettings, choose_pool, require_lasting
 from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.layers import Recipe
-from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.settings import FeatureSettings, flag
 from fsar.pipeline.video.decode import require_decoder
 from fsar.progress import Progress
 from fsar.stores.listing import SPLITS, Listing
@@ -70,6 +70,7 @@ class Extraction:
 
 def list_for(cache: str | Path, dataset: str, data: Path, options: ListingOptions) -> Listing:
     """List a data set, keeping each class in the split that the cache has given it."""
+    require_lasting({"--cache": cache, "--data": data, "--splits": options.splits})
     manifest = read_manifest(locate(cache)) or Manifest()
     return list_videos(dataset, data, replace(options, known_splits=known_splits(manifest)))
 
@@ -101,6 +102,7 @@ def extract(
 ) -> Extraction:
     """Do what is left for `cache` to hold `listing`. Failed videos raise, after the rest is kept."""
     options = options or ExtractOptions()
+    require_lasting({"--cache": cache} | _paths(settings))
     location = locate(cache)
     _require_found(listing, options)
     require_decoder(settings.decoder)
@@ -156,6 +158,16 @@ def extract(
             f"go on without them:\n{result.failures()}"
         )
     return result
+
+
+def _paths(settings: FeatureSettings) -> dict[str, Path]:
+    """The files and folders among the settings, by flag."""
+    folders = {
+        name: Path(value) for name in ("dino", "clip") if Path(value := getattr(settings, name)).is_dir()
+    }
+    return {
+        flag(name): value for name, value in (vars(settings) | folders).items() if isinstance(value, Path)
+    }
 
 
 def _require_found(listing: Listing, options: ExtractOptions) -> None:

@@ -1,14 +1,18 @@
 """Where shards run: the interface, this process as the simplest pool, and the choice between it and Ray."""
 
+import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from pathlib import Path
 
 from fsar.errors import UsageError
 from fsar.jobs.plan import Job, Task
 from fsar.stores.manifest import Commit
+
+TASKS_IN_FLIGHT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +57,7 @@ class LocalPool(Pool):
         return pick_precision(pick_device(self._device))
 
     def run(self, job: Job, tasks: Sequence[Task], advance: Callable[[int], None]) -> Generator[Commit]:
-        from fsar.jobs.shard import TASKS_IN_FLIGHT, ShardWorker
+        from fsar.jobs.shard import ShardWorker
 
         worker = ShardWorker(job, self._device)
         with ThreadPoolExecutor(TASKS_IN_FLIGHT, "shard") as threads:
@@ -85,3 +89,19 @@ def _wants_ray(settings: PoolSettings) -> bool:
     import torch
 
     return torch.cuda.device_count() > 1
+
+
+def require_lasting(paths: Mapping[str, str | Path | None]) -> None:
+    """In a Ray job, refuse paths (by flag) that lead into its temporary working directory."""
+    if not (job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")):
+        return
+    copied = json.loads(job).get("runtime_env", {}).get("working_dir")
+    for flag, given in paths.items():
+        if given is None or "://" in str(given):
+            continue
+        path = Path(given).expanduser()
+        if not path.is_absolute() or (copied and path.is_relative_to(Path.cwd())):
+            raise UsageError(
+                f"{flag} is {given}, and a Ray job runs in a temporary copy of the working directory, which "
+                f"is deleted after it. Give {flag} as an absolute path on a disk that every node shares."
+            )

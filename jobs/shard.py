@@ -9,14 +9,13 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import cv2
 import torch
 from numpy.typing import NDArray
 
-from fsar.errors import FsarError, VideoError
+from fsar.errors import VideoError
 from fsar.hardware import keep_freed_memory, pick_device
 from fsar.jobs.plan import Job, Task, TaskRow
 from fsar.pipeline.extractor import Arrays, Extractor, Request
@@ -28,7 +27,6 @@ from fsar.stores.manifest import Commit
 from fsar.stores.schema import LayerName
 from fsar.stores.shards import write_constant, write_shard
 
-TASKS_IN_FLIGHT = 2
 _GPU_BATCH = 4
 _MOST_LANES = 8
 
@@ -37,7 +35,7 @@ Finisher = Callable[[], Result]
 
 
 class ShardWorker:
-    """Holds the models between tasks. `run` may be called from `TASKS_IN_FLIGHT` threads at once."""
+    """Holds the models between tasks. `run` may be called from several threads at once."""
 
     def __init__(self, job: Job, device: str | None = None, *, cores: int | None = None) -> None:
         keep_freed_memory()
@@ -184,14 +182,3 @@ class ShardWorker:
             raise VideoError(message)
 
         return [out_of_memory]
-
-
-def require_same_weights(job: Job) -> None:
-    """On another machine, the same names and paths must lead to the same weights."""
-    recipe = replace(job.recipe)  # without what the driver found
-    for layer, record in job.records.items():
-        if not layer.view and recipe.record(layer).get("weights") != record.get("weights"):
-            raise FsarError(
-                f"A worker has other weights for the {layer} layer than the driver. Put the same files on "
-                "every node."
-            )
