@@ -1,8 +1,6 @@
 """Which of a cache's layers a head reads, and how to add those that are missing."""
 
-import re
-import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +8,7 @@ from fsar.errors import CacheError, UsageError
 from fsar.stores import schema
 from fsar.stores.cache import Cache
 from fsar.train.config import check_at_least
+from fsar.train.extraction_hints import MissingLayerError, Wanted, command_to_add, plain
 from fsar.train.heads.base import Head
 
 KIND_OF = {
@@ -22,12 +21,9 @@ KIND_OF = {
     "tokens": "tokens",
     "tail": "tokens",
 }
-_FLAGS = {"sampling": "", "clustering": "", "seeding": "", "points": "", "model": "clip"}
 
 Layers = dict[str, str]
 """The name of a layer for each kind that is read."""
-Wanted = dict[str, dict[str, Any]]
-"""For each kind that is read, the values that the layer's settings must have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +40,6 @@ class LayerChoice:
 
     def __post_init__(self) -> None:
         check_at_least(1, tracked_points=self.tracked_points)
-
-
-class MissingLayerError(CacheError):
-    """A cache lacks a layer, which `command` adds."""
-
-    def __init__(self, problem: str, command: str) -> None:
-        super().__init__(f"{problem} Add it with: {command}")
-        self.problem, self.command = problem, command
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.problem, self.command)
 
 
 def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wanted:
@@ -95,7 +80,9 @@ def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> L
             values = {"weights": cache.layer("clip").settings["weights"]}
         fitting = [name for name in names if _has(cache.layer(name).settings, values)]
         if not fitting:
-            raise _missing(cache, kind, wanted, variant)
+            described = "".join(f", {key} {value}" for key, value in wanted[kind].items())
+            problem = f"{cache.location} has no {kind} layer{described.replace(',', ' with', 1)}."
+            raise MissingLayerError(problem, command_to_add(cache, wanted))
         usual = cache.features(kind) if kind in cache.layers else {}
         layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), usual))
     cache.require(layers.values())
@@ -124,38 +111,8 @@ def match_layers(cache: Cache, recorded: Mapping[str, Mapping[str, Any]], run: o
     return layers
 
 
-def extract_flags(wanted: Wanted, *, variant: bool) -> list[str]:
-    """The options of `fsar extract` that give the wanted layers, as a variant or as the default ones."""
-    values = {key: value for each in wanted.values() for key, value in each.items() if key in _FLAGS}
-    flags = [word for key, value in values.items() for word in (f"--{_FLAGS[key] or key}", str(value))]
-    if flags and variant:
-        flags = ["--variant", "-".join(map(_plain, values.values())), *flags]
-    return flags + ["--clip-tokens", "1"] * ("tokens" in wanted)
-
-
-def extract_command(dataset: str, data: object, cache: object, flags: Iterable[str]) -> str:
-    return shlex.join(["fsar", "extract", dataset, "--data", str(data), "--cache", str(cache), *flags])
-
-
-def _missing(cache: Cache, kind: str, wanted: Wanted, variant: str | None) -> MissingLayerError:
-    related = {k: v for k, v in wanted.items() if k == kind or {k, kind} == {"clip", "tokens"}}
-    base = "clip" if kind == "tokens" else kind
-    usual = base in cache.layers and _has(cache.layer(base).settings, wanted[kind])
-    flags = extract_flags(related, variant=base in cache.layers and not usual)
-    described = ", ".join(f"{key} {value}" for key, value in wanted[kind].items())
-    where = f" in the variant {variant}" if f"{kind}.{variant}" in cache.layers else ""
-    return MissingLayerError(
-        f"{cache.location} has no {kind} layer{f' with {described}' if described else ''}{where}.",
-        extract_command(cache.dataset, "DIR", cache.location, flags),
-    )
-
-
-def _plain(value: object) -> str:
-    return re.sub("[^a-z0-9]", "", str(value).lower())
-
-
 def _has(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
-    return all(key in settings and _plain(settings[key]) == _plain(value) for key, value in values.items())
+    return all(key in settings and plain(settings[key]) == plain(value) for key, value in values.items())
 
 
 def _distance(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:

@@ -178,9 +178,11 @@ def hold_run(path: Path, record: Record) -> Iterator[Run]:
             ) from None
         if not is_run(path):
             Run(path, record).write_json(RECORD, {"kind": "fsar-run", **asdict(record)})
-        for draft in path.glob("[0-9a-f]" * 32 + PARTIAL):
-            draft.unlink()
-        yield open_run(path)
+        run = open_run(path)
+        if not run.finished:  # scores are written to a finished run without the lock
+            for draft in path.glob("[0-9a-f]" * 32 + PARTIAL):
+                draft.unlink()
+        yield run
 
 
 def _damaged(path: Path, error: Exception) -> FsarError:

@@ -4,6 +4,8 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -42,17 +44,9 @@ def train(
     the folder is under `runs/` and named after the settings and the data. An existing run supplies the
     settings that are not given, and refuses any that differ from its own.
     """
-    job = Job(cache, {**(settings or {}), **more}, out)
-    reporter = Reporter(progress)
+    job, reporter = Job(cache, {**(settings or {}), **more}, out), Reporter(progress)
     run = job.run(reporter)
-    test = pool_of(job.cache, "test", job.layers.values())
-    data = fingerprint(job.cache, test)
-    if run.read_json(RESULTS).get("data") != data:  # new, or the test videos have changed since
-        with hold_run(run.path, run.record):
-            model = Model.trained(job.cache, run, job.machine)
-            protocol = _test_protocol(test, reporter)
-            scores = [score for score, _ in score_model(model, test, protocol, reporter)] if protocol else []
-            run.write_json(RESULTS, {"data": data, "scores": [s.to_json(by_class=True) for s in scores]})
+    job.test(run, reporter)
     return run
 
 
@@ -75,9 +69,12 @@ class Job:
             match_layers(cache, earlier.layers, earlier.path) if earlier else layers_for(cache, self.settings)
         )
         self.plan: Plan = make_plan(cache, self.layers, self.settings)
-        self.machine = Machine.pick(self.settings.machine)
         self.record = self._record()
         self.path = parent / _folder_name(self.record) if out is None else Path(out).expanduser()
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine.pick(self.settings.machine)
 
     def model(self) -> Model:
         return Model.new(self.cache, self.layers, self.settings, self.machine, self.plan.train.classes)
@@ -96,6 +93,9 @@ class Job:
             for note in plan.notes:
                 reporter.say(note)
             if METHODS[model.method].trainable:
+                if not model.parameters:
+                    reporter.say(f"With these settings {model.method} has no weights to train.")
+                    plan = replace(plan, steps=0)
                 reporter.say(
                     f"Training {model.method} ({model.parameters / 1e6:.2f} M parameters) into {self.path}: "
                     f"{plan.steps} steps on {len(plan.train)} clips of {len(plan.train.classes)} classes, "
@@ -108,6 +108,15 @@ class Job:
             run.write_json(RESULTS, {"scores": []})
             (run.path / CHECKPOINT).unlink(missing_ok=True)
         return run
+
+    def test(self, run: Run, reporter: Reporter) -> None:
+        """Give a trained run its results, unless it has them for the test videos as they are now."""
+        pool = pool_of(self.cache, "test", self.layers.values())
+        data = fingerprint(self.cache, pool)
+        if run.read_json(RESULTS).get("data") != data:
+            model, protocol = Model.trained(self.cache, run, self.machine), _test_protocol(pool, reporter)
+            scored = score_model(model, pool, protocol, reporter) if protocol else ()
+            run.write_json(RESULTS, {"data": data, "scores": [s.to_json(by_class=True) for s, _ in scored]})
 
     def _record(self) -> Record:
         cache, plan = self.cache, self.plan
