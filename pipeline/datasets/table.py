@@ -97,7 +97,8 @@ def _ids(source: Source, row: Row) -> tuple[str, str]:
 def _check_spellings(rows: list[Row]) -> None:
     firsts: dict[str, Row] = {}
     for row in rows:
-        first = firsts.setdefault(_label(row).casefold().replace("_", " "), row)
+        plain = unicodedata.normalize("NFKC", _label(row)).casefold().replace("_", " ").rstrip(".,;")
+        first = firsts.setdefault(plain, row)
         if _label(first) != _label(row):
             raise row.error(
                 f"the label {_label(row)!r} is spelled {_label(first)!r} on line {first.line}. Spell them "

@@ -4,6 +4,7 @@ Headers cannot be trusted for this, and knowing it beforehand lets the decoder k
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
@@ -42,8 +43,13 @@ def packets(container: InputContainer, stream: VideoStream, seek: float | None) 
     """The stream's packets, from its beginning or from a key frame near `seek` seconds."""
     if seek is not None:
         container.seek(int((_origin(stream) + seek) / _tick(stream)), stream=stream)
-    filled = (packet for packet in container.demux(stream) if packet.size)
+    filled = _demuxed(container, stream)
     return filled if seek is None else dropwhile(lambda packet: not packet.is_keyframe, filled)
+
+
+def _demuxed(container: InputContainer, *streams: VideoStream) -> Iterator["av.Packet[Any]"]:
+    with suppress(IndexError):  # from PyAV at the end of a file in which a new stream began midway
+        yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
 def scan(source: Source, progress: Progress) -> Timeline:
@@ -117,7 +123,7 @@ def _check_reaches(path: str, last: float, stated: float) -> None:
     if last >= enough:
         return
     with open_video(path) as (container, _):
-        for packet in container.demux():
+        for packet in _demuxed(container):
             if packet.pts is not None and (packet.pts + (packet.duration or 0)) * packet.time_base >= enough:
                 return
     raise cut_short(path, f"it stops after {last:.1f} s of {stated:.1f}")

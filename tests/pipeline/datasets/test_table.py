@@ -89,6 +89,7 @@ def test_known_and_forced_splits(read):
         ("w/a.mp4,y,holdout", "the split 'holdout' is unknown"),
         ("w/a.mp4,x,test", "has the split 'test' here and 'train' on line 3.*--as-split"),
         ("w/a.mp4,X", "'X' is spelled 'x' on line 3"),
+        ("w/a.mp4,ｘ.", "'ｘ.' is spelled 'x' on line 3"),
         ("v/a.mp4,y", "'y' here and 'x' on line 3"),
         ("w/a.mp4,x,,soon", "the start 'soon' is not a time"),
         ("w/a.mp4,x,,-1", "the start '-1' is not a time"),
