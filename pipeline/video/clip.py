@@ -60,8 +60,9 @@ def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
     at_rate = int((span + SLACK) * fps) + 1
     count = max(min(at_rate, last - first + 1, MAX_FRAMES), KEYFRAMES)
     moments = np.arange(count) / fps if count == at_rate else np.linspace(0, span, count)
-    # Half the shortest usual gap: the nearest frame at a steady rate, and never one from beyond a pause.
-    lead = min(step, 1 / fps) / 2 if count == at_rate else step / 2
+    # Just under half the usual gap: the nearest frame at a steady rate, and never one from beyond a pause.
+    # Of two that are equally near it is the earlier, however the container rounds its timestamps.
+    lead = 0.48 * (min(step, 1 / fps) if count == at_rate else step)
     chosen = np.searchsorted(times, begin + moments + lead, "right") - 1
     chosen[0] = first
     return chosen.clip(first, last).astype(np.int64)

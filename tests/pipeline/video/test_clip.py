@@ -16,6 +16,7 @@ def chosen(count, rate, fps=10, start=None, end=None):
     ("count", "rate", "expected"),
     [
         (90, 30, list(range(0, 90, 3))),
+        (51, 25, [5 * n // 2 for n in range(21)]),  # of two equally near, always the earlier
         (15, 30, [0, 2, 4, 6, 8, 10, 12, 14]),  # denser, to reach 8
         (12, 5, list(range(12))),  # slower than the tracking rate: each frame once
         (1271, 30, list(range(0, 1271, 10))),  # thinned to 128
