@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings, flag
 from fsar.pipeline.video.decode import require_decoder
-from fsar.progress import Progress
+from fsar.progress import Progress, say
 from fsar.stores.listing import SPLITS, Listing
 from fsar.stores.location import Location, locate
 from fsar.stores.manifest import Layer, Manifest, read_manifest
@@ -106,6 +106,8 @@ def extract(
     location = locate(cache)
     _require_found(listing, options)
     require_decoder(settings.decoder)
+    if settings.tracks_from:
+        _require_own_tracks(listing)
     pool = choose_pool(options.pool)
     settings = fill_in(
         settings, read_manifest(location) or Manifest(), pool.precision, redo=bool(options.redo)
@@ -114,7 +116,7 @@ def extract(
     if "tokens" in options.redo and not settings.clip_tokens:
         raise UsageError("--redo tokens needs --clip-tokens K, which says what to put in their place.")
     records = {layer: recipe.record(layer) for layer in recipe.layers()}  # missing weights stop us here
-    with open_writer(location) as writer:
+    with _resumable(), open_writer(location) as writer:
         manifest = writer.manifest
         reconcile(manifest, listing)
         if not (options.variant and manifest.command):
@@ -143,6 +145,7 @@ def extract(
                 for commit in commits:
                     writer.commit(commit)
             writer.save()
+            writer.clear_up()  # a worker that was killed may have left half a shard
         failed = {row: why for layer in layers.values() for row, why in layer.failed.items() if row in left}
         result = Extraction(
             cache=location.url,
@@ -158,6 +161,15 @@ def extract(
             f"go on without them:\n{result.failures()}"
         )
     return result
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        say("Interrupted. The finished shards are kept, and the same command resumes from them.")
+        raise
 
 
 def _paths(settings: FeatureSettings) -> dict[str, Path]:
@@ -182,6 +194,22 @@ def _require_found(listing: Listing, options: ExtractOptions) -> None:
             + (", or pass --allow-missing to go on with what is there" if listing.videos else "")
             + "; --dry-run shows each split."
         )
+
+
+def _require_own_tracks(listing: Listing) -> None:
+    """Published tracks are of whole files, and go by the file's name alone."""
+    owners: dict[str, str] = {}
+    for video in listing.videos:
+        source = video.source
+        if source.start or source.end is not None:
+            raise FsarError(
+                f"{video.id} is part of a file, so --tracks-from cannot serve it. Leave that out."
+            )
+        if (owner := owners.setdefault(source.stem, video.id)) != video.id:
+            raise FsarError(
+                f"{owner} and {video.id} would both take their tracks from {source.stem}.pkl. Give each "
+                "video a name of its own, or leave out --tracks-from."
+            )
 
 
 def _require_room(location: Location, needed: int) -> None:

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -188,9 +187,8 @@ class Extractor:
         if folder := self._settings.tracks_from:
             from fsar.pipeline.trackers.published import read_published
 
-            path = Path(work.request.source.path)
             xy, visible, cluster = read_published(
-                folder / f"{path.name if path.is_dir() else path.stem}.pkl",
+                folder / f"{work.request.source.stem}.pkl",
                 size=clip.size,
                 points=self._settings.points,
                 rows=len(clip.frames) if view else FRAMES,

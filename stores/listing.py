@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 SPLITS = ("train", "val", "test")
 
@@ -13,6 +14,12 @@ class Source:
     path: str
     start: float | None = None
     end: float | None = None
+
+    @property
+    def stem(self) -> str:
+        """A file's name without its extension, or a folder's whole name."""
+        path = Path(self.path)
+        return path.name if path.is_dir() else path.stem
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shutil
 from dataclasses import replace
 
@@ -11,10 +12,11 @@ import torch
 from click.testing import CliRunner
 
 from fsar.cli import main
-from fsar.errors import CacheError
+from fsar.errors import CacheError, VideoError
 from fsar.pipeline import backbones
 from fsar.pipeline.layers import settings_of
 from fsar.pipeline.settings import PRESETS
+from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.cache import open_cache
 from fsar.stores.location import Folder
 from tests.factories.models import save_clip, save_dino
@@ -159,10 +161,30 @@ def test_redo_replaces_one_layer_from_the_cached_patches(project, original, monk
 
 
 @pytest.mark.parametrize("more", [(), ("--allow-missing",)])
-def test_a_redo_that_fails_keeps_the_old_layer(project, original, tmp_path, more):
-    message = project.extract("--redo", "motion", "--tracks-from", tmp_path, *more, status=1)
-    assert "The old motion layer stays" in message
+def test_a_redo_that_fails_keeps_the_old_layer(project, original, monkeypatch, more):
+    def unreadable(*_):
+        raise VideoError("the disk has gone")
+
+    monkeypatch.setattr(IsolatedDecoder, "decode", unreadable)
+    assert "The old motion layer stays" in project.extract("--redo", "motion", "--points", 8, *more, status=1)
     assert_same(project.values("motion", "tracks"), original.values("motion", "tracks"))
+
+
+def test_published_tracks_take_the_place_of_tracking(project, tmp_path):
+    more = ("--variant", "theirs", "--tracks-from", tmp_path, "--views", 1)
+    assert "would both take their tracks from 0.pkl" in project.extract(*more, status=1)
+    shutil.rmtree(project.data / "train/down")
+    shutil.rmtree(project.data / "test")
+    pixels = torch.stack([torch.linspace(-0.5, 95.5, 15), torch.full((15,), 31.5)], -1)[:, None].repeat(
+        1, 3, 1
+    )
+    tensors = {"pred_tracks": pixels, "pred_visibility": torch.ones(15, 3).bool(), "obj_ids": torch.arange(3)}
+    for name in "01":
+        (tmp_path / f"{name}.pkl").write_bytes(pickle.dumps(tensors))
+    assert "2.pkl" in project.extract(*more, status=1)
+    tracks = project.values("motion.theirs", "tracks")
+    assert tracks.keys() == project.values("motion.theirs@1", "tracks").keys() == {"right/0", "right/1"}
+    np.testing.assert_allclose(tracks["right/0"][:, 15], [(x, 0) for x in np.linspace(-1, 1, 8)], atol=1e-5)
 
 
 def test_a_redo_cut_off_while_it_moves_home_is_whole_and_resumes(project, monkeypatch):
