@@ -164,7 +164,7 @@ class Cache:
             chunk = (layer, array, row)
             read_chunk(self.location, held.path, array, row, place, check=chunk not in self._checked)
             self._checked.add(chunk)
-        self._require_unchanged(held)
+        self.require_unchanged(layer)
         return out
 
     def constant(self, layer: str, name: str) -> NDArray[Any]:
@@ -173,14 +173,15 @@ class Cache:
         if name not in held.constants:
             self.require([layer])
         value = read_constant(self.location, held.path, name, held.constants[name])
-        self._require_unchanged(held)
+        self.require_unchanged(layer)
         return value
 
     def _quantised(self, layer: str, array: str) -> bool:
         return array == "patches" and "scale" in self.layer(layer).arrays
 
-    def _require_unchanged(self, layer: Layer) -> None:
+    def require_unchanged(self, name: str) -> None:
         """A `--redo` that ends while we read puts other features at the same path."""
+        layer = self.layer(name)
         try:
             with self.location.open(f"{layer.path}/zarr.json") as file:
                 same = json.load(file)["attributes"] == layer.settings

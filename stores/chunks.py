@@ -4,8 +4,8 @@ Zarr would fill a missing chunk with zeros, and copy every byte several times. T
 and copies once.
 """
 
-from collections.abc import Sequence
-from io import FileIO
+from collections.abc import Callable, Sequence
+from io import BytesIO, RawIOBase
 from typing import Any
 
 import google_crc32c
@@ -18,6 +18,8 @@ from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
 
 _CHECKSUM = 4
 _ABSENT = 2**64 - 1
+_MISSING = "the file is missing"
+_MISMATCH = "the checksum does not match"
 
 
 class DamagedChunk(CacheError):
@@ -34,19 +36,7 @@ def read_chunk(
 ) -> None:
     """Fill the contiguous `out` with one row. `check` compares its checksum too."""
     key = chunk_key(path, array, row // SHARD_ROWS, out.ndim + 1)
-    try:
-        with location.open(key) as file:
-            index = np.empty((SHARD_ROWS, 2), "<u8")
-            index_at = file.seek(0, 2) - index.nbytes - _CHECKSUM
-            if index_at < 0 or not _read_at(file, index_at, index, check=True):
-                raise DamagedChunk(location, key, "the shard is cut short, or its index is corrupt")
-            offset, length = index[row % SHARD_ROWS].tolist()
-            if offset == _ABSENT or length != out.nbytes + _CHECKSUM:
-                raise DamagedChunk(location, key, "the shard lacks this video")
-            if not _read_at(file, offset, out, check=check):
-                raise DamagedChunk(location, key, "the checksum does not match")
-    except FileNotFoundError:
-        raise DamagedChunk(location, key, "the shard is missing") from None
+    _read_object(location, key, lambda file: _read_row(file, _read_index(file), row, out, check=check))
 
 
 def read_rows(
@@ -59,21 +49,79 @@ def read_rows(
     return out
 
 
+def read_shard(
+    location: Location, path: str, array: str, spec: ArraySpec, rows: Sequence[int]
+) -> tuple[NDArray[Any], dict[int, DamagedChunk]]:
+    """Rows of one shard, fetched in one piece, and what is wrong with each that could not be read."""
+    key = chunk_key(path, array, rows[0] // SHARD_ROWS, len(spec.shape) + 1)
+    out = np.empty((len(rows), *spec.shape), spec.dtype)
+    shard = location.get(key)
+    if shard is None:
+        return out, dict.fromkeys(rows, DamagedChunk(location, key, _MISSING))
+    file = BytesIO(shard)
+    index = _read_index(file)
+    faults = {row: _read_row(file, index, row, out[at, ...], check=True) for at, row in enumerate(rows)}
+    return out, {row: DamagedChunk(location, key, fault) for row, fault in faults.items() if fault}
+
+
+def read_sound_shard(
+    location: Location, path: str, array: str, spec: ArraySpec, rows: Sequence[int]
+) -> NDArray[Any]:
+    values, damage = read_shard(location, path, array, spec, rows)
+    if damage:
+        raise next(iter(damage.values()))
+    return values
+
+
 def read_constant(location: Location, path: str, name: str, spec: ArraySpec) -> NDArray[Any]:
-    key = chunk_key(path, name, 0, len(spec.shape))
     out = np.empty(spec.shape, spec.dtype)
-    try:
-        with location.open(key) as file:
-            if not _read_at(file, 0, out, check=True):
-                raise DamagedChunk(location, key, "the checksum does not match")
-    except FileNotFoundError:
-        raise DamagedChunk(location, key, "the chunk is missing") from None
+    key = chunk_key(path, name, 0, len(spec.shape))
+    _read_object(location, key, lambda file: None if _read_at(file, 0, out, check=True) else _MISMATCH)
     return out
 
 
-def _read_at(file: FileIO, offset: int, out: NDArray[Any], *, check: bool) -> bool:
-    raw = out.reshape(-1, copy=False).view(np.uint8)
+def checksum(values: NDArray[Any]) -> int:
+    """The CRC-32C of a contiguous array."""
+    return int(google_crc32c.value(_raw(values)))
+
+
+def _read_object(location: Location, key: str, read: Callable[[RawIOBase], str | None]) -> None:
+    """`read` gives the fault that it finds. That may be the local copy's alone, so a fresh one is tried."""
+    for last in (False, True):
+        try:
+            with location.open(key) as file:
+                fault = read(file)
+        except FileNotFoundError:
+            fault = _MISSING
+        if fault is None:
+            return
+        if last or not location.discard_copy(key):
+            raise DamagedChunk(location, key, fault)
+
+
+def _read_index(file: RawIOBase | BytesIO) -> NDArray[np.uint64] | None:
+    index = np.empty((SHARD_ROWS, 2), "<u8")
+    index_at = file.seek(0, 2) - index.nbytes - _CHECKSUM
+    return index if index_at >= 0 and _read_at(file, index_at, index, check=True) else None
+
+
+def _read_row(
+    file: RawIOBase | BytesIO, index: NDArray[np.uint64] | None, row: int, out: NDArray[Any], *, check: bool
+) -> str | None:
+    if index is None:
+        return "the shard is cut short, or its index is corrupt"
+    offset, length = index[row % SHARD_ROWS].tolist()
+    if offset == _ABSENT or length != out.nbytes + _CHECKSUM:
+        return "the shard lacks this video"
+    return None if _read_at(file, offset, out, check=check) else _MISMATCH
+
+
+def _read_at(file: RawIOBase | BytesIO, offset: int, out: NDArray[Any], *, check: bool) -> bool:
     file.seek(offset)
-    if file.readinto(raw.data) != raw.size:
+    if file.readinto(_raw(out).data) != out.nbytes:
         return False
-    return not check or file.read(_CHECKSUM) == google_crc32c.value(raw).to_bytes(_CHECKSUM, "little")
+    return not check or file.read(_CHECKSUM) == checksum(out).to_bytes(_CHECKSUM, "little")
+
+
+def _raw(values: NDArray[Any]) -> NDArray[np.uint8]:
+    return values.reshape(-1, copy=False).view(np.uint8)

@@ -4,19 +4,24 @@ import fcntl
 import json
 import os
 import shutil
+import time
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from io import FileIO
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from io import FileIO, RawIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from fsar.errors import CacheError, UsageError
 
 LOCK = "lock/zarr.json"
 PARTIAL = ".partial"
 """The ending of a file still being written, ours and Zarr's alike."""
+
+_SECONDS_FOR_LAST_WRITES = 30.0
+
+_T = TypeVar("_T")
 
 
 def group_document(attributes: Mapping[str, Any]) -> bytes:
@@ -35,7 +40,7 @@ class Location(ABC):
     def get(self, key: str) -> bytes | None: ...
 
     @abstractmethod
-    def open(self, key: str) -> FileIO:
+    def open(self, key: str) -> RawIOBase:
         """An object to seek in. Raises FileNotFoundError."""
 
     @abstractmethod
@@ -68,6 +73,18 @@ class Location(ABC):
     def lock(self, holder: str) -> AbstractContextManager[None]:
         """Be the only writer, or raise `busy()`. A holder that dies leaves nothing to clear."""
 
+    def zarr_store(self) -> AbstractContextManager[Any]:
+        """What Zarr opens to write here. Within the context, its failures are OSError or CacheError."""
+        return nullcontext(self.url)
+
+    def each(self, action: Callable[[str], _T], keys: Iterable[str]) -> list[_T]:
+        """Act on many objects, several at once where each costs a round trip."""
+        return [action(key) for key in keys]
+
+    def discard_copy(self, key: str) -> bool:
+        """Drop the local copy that `open` gave, if it gave one, so that the next is fetched anew."""
+        return False
+
     def attributes(self, key: str) -> dict[str, Any] | None:
         """The attributes in a `zarr.json`, or None where there is none."""
         document = self.get(key)
@@ -84,6 +101,12 @@ class Location(ABC):
         """Stop a writer that has outlived its lock, such as a worker whose driver was killed."""
         if (self.attributes(LOCK) or {}).get("holder") != holder:
             raise CacheError(f"Another job has taken over {self}, so this one stops. Let that one finish.")
+
+    @contextmanager
+    def writing(self, holder: str) -> Iterator[None]:
+        """Around a worker's writes, which may begin only while its driver holds the lock."""
+        self.require_holder(holder)
+        yield
 
     def busy(self) -> CacheError:
         return CacheError(f"Another job is writing to {self}. Wait for it to end, then run this again.")
@@ -118,9 +141,9 @@ class Folder(Location):
         draft = target.with_name(uuid.uuid4().hex + PARTIAL)
         try:
             yield draft
-            _flush(draft)
+            flush(draft)
             draft.replace(target)
-            _flush(target.parent)
+            flush(target.parent)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -142,8 +165,8 @@ class Folder(Location):
         return [f"{folder}/{name}"[len(top) + 1 :] for folder, _, names in os.walk(top) for name in names]
 
     def sync(self, key: str) -> None:
-        _flush(self.root / key)
-        _flush((self.root / key).parent)
+        flush(self.root / key)
+        flush((self.root / key).parent)
 
     def free_bytes(self) -> float:
         return shutil.disk_usage(next(p for p in (self.root, *self.root.parents) if p.exists())).free
@@ -160,10 +183,28 @@ class Folder(Location):
             file.truncate(0)
             file.write(group_document({"holder": holder}))
             os.fsync(file.fileno())
+            self._await_last_writes()
             yield
 
+    @contextmanager
+    def writing(self, holder: str) -> Iterator[None]:
+        with (self.root / "zarr.json").open("rb") as root:
+            fcntl.flock(root, fcntl.LOCK_SH)
+            self.require_holder(holder)
+            yield
 
-def _flush(path: Path) -> None:
+    def _await_last_writes(self) -> None:
+        """A worker that outlived the last holder may be in the middle of a shard. It can begin no other."""
+        deadline = time.monotonic() + _SECONDS_FOR_LAST_WRITES
+        with suppress(FileNotFoundError), (self.root / "zarr.json").open("r+b") as root:
+            while time.monotonic() < deadline:
+                with suppress(BlockingIOError):
+                    return fcntl.flock(root, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                time.sleep(0.05)
+            raise self.busy()
+
+
+def flush(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

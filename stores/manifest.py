@@ -138,6 +138,10 @@ class Manifest:
     def every_layer(self) -> list[Layer]:
         return [*self.layers.values(), *self.staged.values()]
 
+    def held(self) -> set[int]:
+        """The rows that have values in any layer."""
+        return set[int]().union(*(layer.written for layer in self.every_layer()))
+
     def wanted(self, layer: Layer) -> set[int]:
         """The rows that a layer is meant to hold."""
         view = layer.name.view
@@ -209,6 +213,10 @@ def read_manifest(location: Location) -> Manifest | None:
             f"{location} has cache format {root.get('format')}, and this fsar reads format {FORMAT}. "
             "Upgrade fsar to open it."
         )
+    return read_index(location)
+
+
+def read_index(location: Location) -> Manifest:
     index = location.attributes(INDEX)
     if index is None:
         if any(location.children(str(LayerName(kind))) for kind in ("appearance", "motion", "clip")):
@@ -219,9 +227,10 @@ def read_manifest(location: Location) -> Manifest | None:
     try:
         manifest = Manifest.from_json(index)
         journal = f"{JOURNAL}/{manifest.generation}"
-        for name in location.children(journal):
+        keys = [f"{journal}/{name}" for name in location.children(journal) if name.endswith(".json")]
+        for entry in location.each(location.get, keys):
             # A writer may fold the journal meanwhile. Then we see fewer commits, but no wrong one.
-            if name.endswith(".json") and (entry := location.get(f"{journal}/{name}")):
+            if entry:
                 manifest.apply(Commit.loads(entry))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CacheError(

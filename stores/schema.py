@@ -76,6 +76,12 @@ def features(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in INCIDENTAL}
 
 
+def same_settings(have: Mapping[str, Any], want: Mapping[str, Any]) -> bool:
+    """Whether values made with each may share a layer. Where the weights were found does not matter."""
+    ignored = dict.fromkeys(("model", "file"))
+    return {**have, **ignored} == {**want, **ignored}
+
+
 def differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
     """Each setting that differs, as `points is 64, not 256`; empty where none does."""
     return "; ".join(

@@ -1,5 +1,6 @@
 """The one process that may change a cache's index: it plans layers, commits shards and ends a `--redo`."""
 
+import errno
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,21 +12,35 @@ from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifes
 from fsar.stores.schema import FORMAT, ArraySpec
 from fsar.stores.shards import lay_out
 
+ROOT_DOCUMENT = group_document({"kind": "fsar-cache", "format": FORMAT})
+
 
 @contextmanager
 def open_writer(location: Location) -> Iterator["CacheWriter"]:
     """Lock a cache, making it if there is none, and clear up after a writer that died."""
+    try:
+        _require_cache(location)
+        holder = uuid.uuid4().hex
+        with location.lock(holder):
+            writer = CacheWriter(location, read_manifest(location) or Manifest(), holder)
+            writer.clear_up()
+            yield writer
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise CacheError(
+            f"There is no room to write to {location} ({error.strerror}). What is done is kept: make room on "
+            "that disk, then run the same command again."
+        ) from error
+
+
+def _require_cache(location: Location) -> None:
     if location.get("zarr.json") is None and not _foreign(location):
-        location.put("zarr.json", group_document({"kind": "fsar-cache", "format": FORMAT}))
+        location.put("zarr.json", ROOT_DOCUMENT)
     if (location.attributes("zarr.json") or {}).get("kind") != "fsar-cache":
         raise CacheError(
             f"{location} holds other files and is not an fsar cache. Name a new or empty folder."
         )
-    holder = uuid.uuid4().hex
-    with location.lock(holder):
-        writer = CacheWriter(location, read_manifest(location) or Manifest(), holder)
-        writer.clear_up()
-        yield writer
 
 
 def _foreign(location: Location) -> bool:
@@ -93,8 +108,7 @@ class CacheWriter:
         for name, layer in away.items():
             self.location.delete(f"{name}/zarr.json")  # first, which tells readers of the old layer
             self.location.delete(name)
-            for key in self.location.keys(layer.path):
-                self.location.copy(f"{layer.path}/{key}", f"{name}/{key}")
+            self._copy(layer.path, name)
             layer.path = name
         if away:
             self.save()
@@ -103,3 +117,7 @@ class CacheWriter:
                 self.location.delete(f"{STAGING}/{name}")
         if not self.manifest.staged:
             self.location.delete(STAGING)
+
+    def _copy(self, source: str, target: str) -> None:
+        location = self.location
+        location.each(lambda key: location.copy(f"{source}/{key}", f"{target}/{key}"), location.keys(source))
