@@ -1,0 +1,127 @@
+"""A cache at an `s3://` address. Credentials and the endpoint are those of the AWS tools."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from io import RawIOBase
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pooch
+
+from fsar.errors import CacheError, UsageError
+from fsar.stores.location import LOCK, Location
+from fsar.stores.s3_client import CONNECTIONS, Client, zarr_filesystem
+from fsar.stores.s3_lease import Lease
+from fsar.stores.s3_reading import Copies, RangedFile
+
+_T = TypeVar("_T")
+_DELETED_AT_ONCE = 1000
+
+
+class Bucket(Location):
+    """With `keep_copy`, the shards that `open` gives are kept below the user's cache folder."""
+
+    def __init__(self, url: str, *, keep_copy: bool = False) -> None:
+        parts = [part for part in url.removeprefix("s3://").split("/") if part]
+        if not parts or {".", ".."} & set(parts) or "\\" in url or "?versionId=" in url:
+            raise UsageError(f"{url} cannot be the address of a cache. Write s3://BUCKET/FOLDER.")
+        self.url = "s3://" + "/".join(parts)
+        self._client = Client(parts[0])
+        self._prefix = "".join(f"{part}/" for part in parts[1:])
+        name = f"{parts[-1][:40]}-{hashlib.sha256(self.url.encode()).hexdigest()[:12]}"
+        folder = Path(pooch.os_cache("fsar"), "s3", name)
+        self._copies = Copies(self._client, self._prefix, folder) if keep_copy else None
+        self._lease: Lease | None = None
+
+    def get(self, key: str) -> bytes | None:
+        self._refresh()  # so that no shard is older than an index read here
+        try:
+            return self._client.fetch(self._prefix + key).body
+        except FileNotFoundError:
+            return None
+
+    def open(self, key: str) -> RawIOBase:
+        return self._copies.open(key) if self._copies else RangedFile(self._client, self._prefix + key)
+
+    def discard_copy(self, key: str) -> bool:
+        if self._copies:
+            self._copies.discard(key)
+        return self._copies is not None
+
+    def put(self, key: str, value: bytes) -> None:
+        self._client.call("put_object", Key=self._prefix + key, Body=value)
+        self._refresh()
+
+    def copy(self, source: str, target: str) -> None:
+        original = {"Bucket": self._client.bucket, "Key": self._prefix + source}
+        self._client.call("copy_object", Key=self._prefix + target, CopySource=original)
+        self._refresh()
+
+    def delete(self, key: str) -> None:
+        top = self._prefix + key
+        doomed = [{"Key": each} for each in self._client.objects(top) if f"{each}/".startswith(f"{top}/")]
+        for start in range(0, len(doomed), _DELETED_AT_ONCE):
+            batch = {"Objects": doomed[start : start + _DELETED_AT_ONCE], "Quiet": True}
+            for refused in self._client.call("delete_objects", Delete=batch).get("Errors", ()):
+                raise CacheError(
+                    f"s3://{self._client.bucket}/{refused['Key']} could not be deleted "
+                    f"({refused.get('Message')}). Allow deleting there, then run the same command again."
+                )
+        self._refresh()
+
+    def children(self, prefix: str) -> list[str]:
+        top = self._below(prefix)
+        found = {
+            (each.get("Key") or each["Prefix"]).removeprefix(top).rstrip("/")
+            for page in self._client.pages(top, Delimiter="/")
+            for each in (*page.get("Contents", ()), *page.get("CommonPrefixes", ()))
+        }
+        return sorted(found - {""})  # a console's "create folder" leaves an object of the folder's own name
+
+    def keys(self, prefix: str) -> list[str]:
+        top = self._below(prefix)
+        return [key.removeprefix(top) for key in self._client.objects(top) if not key.endswith("/")]
+
+    def sync(self, key: str) -> None:
+        self._refresh()
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def each(self, action: Callable[[str], _T], keys: Iterable[str]) -> list[_T]:
+        with ThreadPoolExecutor(CONNECTIONS, "s3") as threads:
+            return list(threads.map(action, keys))
+
+    @contextmanager
+    def zarr_store(self) -> Iterator[Any]:
+        from zarr.storage import FsspecStore
+
+        with self._client.explaining():
+            yield FsspecStore(zarr_filesystem(), path=self.url.removeprefix("s3://"))
+
+    @contextmanager
+    def lock(self, holder: str) -> Iterator[None]:
+        lease = Lease(self._client, self._prefix + LOCK, holder)
+        if not lease.take():
+            raise self.busy()
+        self._lease = lease
+        try:
+            with lease.kept():
+                yield
+        finally:
+            self._lease = None
+
+    def require_holder(self, holder: str) -> None:
+        """The holder renews its lease here, so that nobody can take over before the write that follows."""
+        if not (self._lease and self._lease.holder == holder and self._lease.renew()):
+            super().require_holder(holder)
+
+    def _below(self, prefix: str) -> str:
+        return f"{self._prefix}{prefix}/" if prefix else self._prefix
+
+    def _refresh(self) -> None:
+        if self._copies:
+            self._copies.refresh()
