@@ -4,6 +4,8 @@ import click
 
 from fsar.jobs.commands.extract import extract_command
 from fsar.jobs.commands.info import info_command
+from fsar.jobs.commands.transfer import export_command, import_command
+from fsar.jobs.commands.verify import verify_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -12,5 +14,5 @@ def main() -> None:
     """Recognise actions in video from a few examples."""
 
 
-for command in (extract_command, info_command):
+for command in (extract_command, info_command, verify_command, export_command, import_command):
     main.add_command(command)

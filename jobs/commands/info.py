@@ -4,19 +4,29 @@ from typing import Any
 
 import click
 
+from fsar.errors import UsageError
 from fsar.jobs.commands.base import Command, json_option, print_json
 
 
 @click.command("info", cls=Command)
 @click.argument("cache")
 @click.option("--videos", is_flag=True, help="List every usable video, with its row.")
+@click.option("--stats", is_flag=True, help="Read the tracks: visibility, motion and clusters by class.")
+@click.option("--layer", metavar="NAME", help="The motion layer that --stats reads.  [default: motion]")
 @json_option
-def info_command(cache: str, videos: bool, as_json: bool) -> None:
+def info_command(cache: str, videos: bool, stats: bool, layer: str | None, as_json: bool) -> None:
     """Show what a cache holds, with which settings, and which videos failed."""
     from fsar.stores.cache import open_cache
     from fsar.stores.summary import summarise
 
-    summary = summarise(open_cache(cache, keep_copy=False), with_rows=videos)
+    if layer and not stats:
+        raise UsageError("--layer says what --stats reads: pass both.")
+    opened = open_cache(cache, keep_copy=False)
+    summary = summarise(opened, with_rows=videos)
+    if stats:
+        from fsar.stores.statistics import track_statistics
+
+        summary["stats"] = track_statistics(opened, layer or "motion")
     if as_json:
         print_json(summary)
     else:
@@ -28,8 +38,8 @@ def _lines(summary: dict[str, Any]) -> list[str]:
 
     state = "complete" if summary["complete"] else "unfinished: run the same `fsar extract` command again"
     lines = [
-        f"{summary['dataset'] or 'No data set yet'}: {summary['videos']} videos, {decimal(summary['bytes'])}, "
-        f"format {summary['format']}, {state}"
+        f"{summary['dataset'] or 'No data set yet'}: {summary['videos']} videos, "
+        f"{decimal(summary['bytes'])}, format {summary['format']}, {state}"
     ]
     split_line = "  {:<6}{classes:>5} classes{videos:>8} videos{coverage:>8.1%} of the split"
     lines += [split_line.format(split, **counts) for split, counts in summary["splits"].items()]
@@ -42,4 +52,24 @@ def _lines(summary: dict[str, Any]) -> list[str]:
     lines += [f"An unfinished --redo of {name} waits beside the old layer." for name in summary["redoing"]]
     lines += [f"failed {each['id']}: {each['reason']}" for each in summary["failed"]]
     lines += ["{row}\t{split}\t{label}\t{id}".format(**row) for row in summary.get("rows", ())]
-    return lines
+    return lines + (_statistics_lines(summary["stats"]) if "stats" in summary else [])
+
+
+def _statistics_lines(stats: dict[str, Any]) -> list[str]:
+    columns = {
+        "videos": "d",
+        "visible": ".1%",
+        "motion": ".2%",
+        "clusters": ".1f",
+        "smallest_cluster": ".1f",
+        "largest_cluster": ".1f",
+    }
+    lines = ["", "split " + "".join(f"{name.partition('_')[0]:>10}" for name in columns) + "  class"]
+    for each in (*stats["classes"], stats["all"] | {"split": "all", "label": ""}):
+        cells = ("-" if each[name] is None else format(each[name], form) for name, form in columns.items())
+        lines.append(
+            f"{each['split']:<6}{''.join(f'{cell:>10}' for cell in cells)}  {each['label']}".rstrip()
+        )
+    failed = stats["tracking_failed"]
+    lines.append(f"Tracking failed in {len(failed)} of the videos" + (":" if failed else "."))
+    return lines + [f"  {each['id']}: {each['reason']}" for each in failed]

@@ -1,0 +1,156 @@
+"""Write a cache, or some of its splits and layers, to one HDF5 file."""
+
+import fcntl
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from rich.filesize import decimal
+
+from fsar.errors import CacheError, FsarError, UsageError
+from fsar.stores.cache import Cache, open_cache
+from fsar.stores.chunks import checksum, read_constant, read_sound_shard
+from fsar.stores.hdf5 import CHECKSUMS, INDEX, KIND, ROWS
+from fsar.stores.location import PARTIAL, Folder, flush
+from fsar.stores.manifest import Manifest
+from fsar.stores.scan import scan
+from fsar.stores.schema import FORMAT, row_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exported:
+    file: str
+    videos: int
+    layers: list[str]
+    bytes: int
+    complete: bool
+    """False where a layer was unfinished, as it will be once imported."""
+
+
+def export_cache(
+    cache: str | Path,
+    file: Path,
+    *,
+    splits: Collection[str] = (),
+    layers: Collection[str] = (),
+    overwrite: bool = False,
+) -> Exported:
+    """No `splits` or `layers` means all. A layer goes with its views. `file` appears whole or not at all."""
+    source = open_cache(cache, keep_copy=False)
+    _require_vacant(file, overwrite)
+    part, rows = _select(source, splits, layers)
+    needed = sum(len(layer.written) * row_bytes(layer.arrays) for layer in part.layers.values())
+    with _drafting(file) as draft:
+        if needed > (free := Folder(file.parent).free_bytes()):
+            raise FsarError(
+                f"{file} will take {decimal(needed)}, and its disk has {decimal(int(free))} free. Make room, "
+                "or export one --split or --layer at a time."
+            )
+        try:
+            # From 1.10 on, HDF5 checksums its own structures.
+            with h5py.File(draft, "w", libver=("v110", "v110"), locking=False) as out:
+                _write(source, part, rows, out)
+        except (OSError, RuntimeError) as error:
+            reason = " ".join(str(error).split())
+            raise FsarError(f"{file} was not written: {reason}. Mend that and export again.") from error
+        _require_vacant(file, overwrite)
+    return Exported(
+        file=str(file),
+        videos=sum(not part.rows[row].retired for row in part.held()),
+        layers=list(part.layers),
+        bytes=file.stat().st_size,
+        complete=all(map(part.finished, part.layers.values())),
+    )
+
+
+def _require_vacant(file: Path, overwrite: bool) -> None:
+    if file.is_dir() or not file.parent.is_dir():
+        raise FsarError(f"{file} cannot be written. Name a local file in a folder that exists.")
+    if file.exists() and not (overwrite and file.is_file()):
+        raise FsarError(f"{file} exists. Name another file, or pass --overwrite to replace it.")
+
+
+@contextmanager
+def _drafting(file: Path) -> Iterator[Path]:
+    """The draft has one name, so that the next export takes over what a killed one left."""
+    draft = file.with_name(file.name + PARTIAL)
+    with draft.open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FsarError(f"Another job is writing {file}. Wait for it, or name another file.") from None
+        try:
+            lock.truncate(0)
+            yield draft
+            flush(draft)
+            draft.replace(file)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    flush(file.parent)
+
+
+def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> tuple[Manifest, list[int]]:
+    """The index of the chosen part, with every class, and the cache's row for each of the part's."""
+    whole = cache.manifest
+    if not whole.layers:
+        raise CacheError(f"{cache.location} holds nothing yet. Run `fsar extract` on it first.")
+    for name in layers:
+        if cache.layer(name).name.view:
+            raise UsageError(f"A view goes with its layer: pass --layer {name.partition('@')[0]}.")
+    if absent := set(splits) - {row.split for row in whole.rows}:
+        raise CacheError(f"{cache.location} has no {absent.pop()} videos. `fsar info` shows its splits.")
+    rows = [index for index, row in enumerate(whole.rows) if not splits or row.split in splits]
+    place = {row: index for index, row in enumerate(rows)}
+    chosen = {
+        name: replace(
+            layer,
+            path=name,
+            written={place[row] for row in layer.written if row in place},
+            failed={place[row]: reason for row, reason in layer.failed.items() if row in place},
+        )
+        for name, layer in whole.layers.items()
+        if not layers or name.partition("@")[0] in layers
+    }
+    part = replace(whole, rows=[whole.rows[row] for row in rows], layers=chosen, staged={}, generation=0)
+    return part, rows
+
+
+def _write(cache: Cache, part: Manifest, rows: list[int], out: Any) -> None:
+    def write_whole(name: str, value: NDArray[Any]) -> None:
+        out[name], out[f"{CHECKSUMS}/{name}"] = value, np.uint32(checksum(value))
+
+    out.attrs.update(kind=np.bytes_(KIND), format=FORMAT)
+    write_whole(INDEX, np.frombuffer(json.dumps(part.to_json()).encode(), np.uint8))
+    held = {name: np.array([rows[i] for i in sorted(each.written)]) for name, each in part.layers.items()}
+    arrays: dict[str, tuple[Any, NDArray[np.uint32]]] = {}
+    for name, layer in part.layers.items():
+        count = len(layer.written)
+        out[f"{name}/{ROWS}"] = np.array(sorted(layer.written), np.int64)
+        for constant, spec in layer.constants.items():
+            value = read_constant(cache.location, cache.layers[name].path, constant, spec)
+            write_whole(f"{name}/{constant}", value)
+        for array, spec in layer.arrays.items():
+            dataset = out.create_dataset(f"{name}/{array}", (count, *spec.shape), spec.dtype)
+            arrays[f"{name}/{array}"] = dataset, np.empty(count, np.uint32)
+
+    def write_shard(shard: list[int]) -> None:
+        for name, layer in part.layers.items():
+            start, stop = np.searchsorted(held[name], [shard[0], shard[-1] + 1])
+            for array, spec in layer.arrays.items() if start < stop else ():
+                chosen = held[name][start:stop].tolist()
+                values = read_sound_shard(cache.location, cache.layers[name].path, array, spec, chosen)
+                dataset, sums = arrays[f"{name}/{array}"]
+                dataset[start:stop], sums[start:stop] = values, [checksum(each) for each in values]
+
+    scan("Exporting", (rows[index] for index in part.held()), write_shard)
+    for name, (_, sums) in arrays.items():
+        out[f"{CHECKSUMS}/{name}"] = sums
+    for name in part.layers:
+        cache.require_unchanged(name)

@@ -1,0 +1,124 @@
+"""Bring an exported file into a new or an existing cache. Each shard is committed, so an import resumes."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.filesize import decimal
+
+from fsar.errors import CacheError
+from fsar.stores.cache import Cache
+from fsar.stores.chunks import read_constant
+from fsar.stores.hdf5 import Export, open_export
+from fsar.stores.location import locate
+from fsar.stores.manifest import Commit
+from fsar.stores.merge import conflicts, merge_rows
+from fsar.stores.scan import scan
+from fsar.stores.schema import SHARD_ROWS, row_bytes, same_settings
+from fsar.stores.shards import write_constant, write_shard
+from fsar.stores.writer import CacheWriter, open_writer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    cache: str
+    videos: int
+    """Those of the file, of which `imported` were written now."""
+    imported: int
+    layers: list[str]
+    complete: bool
+
+
+def import_cache(file: Path, cache: str | Path) -> Imported:
+    """Values that the cache has stay as they are. A file that does not fit it changes nothing."""
+    location = locate(cache)
+    with open_export(file) as export, open_writer(location) as writer:
+        ours, theirs = writer.manifest, export.manifest
+        if conflict := next(conflicts(ours, theirs), None):
+            raise CacheError(
+                f"{file} does not fit {location}. In the cache {conflict}. Import it into a new cache."
+            )
+        _add_layers(writer, export)
+        places = merge_rows(ours, theirs)
+        sources = {
+            name: {places[row]: row for row in layer.written if places[row] not in ours.layers[name].written}
+            for name, layer in theirs.layers.items()
+        }
+        needed = sum(len(rows) * row_bytes(ours.layers[name].arrays) for name, rows in sources.items())
+        if needed > (free := location.free_bytes()):
+            raise CacheError(
+                f"This import needs {decimal(needed)} more, and the disk of {location} has "
+                f"{decimal(int(free))} free. Make room, or name a cache on another disk."
+            )
+        for name, layer in theirs.layers.items():
+            own = ours.layers[name]
+            own.failed |= {places[r]: why for r, why in layer.failed.items() if places[r] not in own.written}
+        _write_constants(writer, export)
+        imported = _write_rows(writer, export, sources)
+        writer.save()
+        return Imported(
+            cache=location.url,
+            videos=sum(not theirs.rows[row].retired for row in theirs.held()),
+            imported=sum(not ours.rows[row].retired for row in imported),
+            layers=list(theirs.layers),
+            complete=Cache(location, ours).complete,
+        )
+
+
+def _add_layers(writer: CacheWriter, export: Export) -> None:
+    for name, layer in export.manifest.layers.items():
+        own = writer.manifest.layers.get(name)
+        # One that differs holds no values, or it would have been a conflict.
+        if own is None or not same_settings(own.settings, layer.settings) or own.arrays != layer.arrays:
+            writer.add_layer(name, layer.settings, layer.arrays)
+
+
+def _write_constants(writer: CacheWriter, export: Export) -> None:
+    """Save the merged index and the constants. A `text` that would lack a class is left to extraction."""
+    ours, theirs = writer.manifest, export.manifest
+    values: dict[tuple[str, str], NDArray[Any]] = {}
+    for layer in ours.every_layer():
+        offered = theirs.layers[layer.path].constants if layer.path in theirs.layers else {}
+        if "tail" in offered and "tail" not in layer.constants:
+            values[layer.path, "tail"] = export.constant(layer.path, "tail")
+        own = layer.constants.get("text")
+        if own and own.shape[0] == len(ours.classes):
+            continue
+        layer.constants.pop("text", None)
+        if "text" in offered:
+            names = (each.name for each in theirs.classes)
+            text = dict(zip(names, export.constant(layer.path, "text"), strict=True))
+            if own:  # of the first classes, since new ones go last
+                kept = read_constant(writer.location, layer.path, "text", own)
+                text |= zip((each.name for each in ours.classes), kept, strict=False)
+            if len(text) == len(ours.classes):
+                values[layer.path, "text"] = np.stack([text[each.name] for each in ours.classes])
+    writer.save()
+    for (path, name), value in values.items():
+        writer.commit(Commit(constants={path: {name: write_constant(writer.location, path, name, value)}}))
+
+
+def _write_rows(writer: CacheWriter, export: Export, sources: dict[str, dict[int, int]]) -> set[int]:
+    """`sources` has, for each layer, the file's row for each of the cache's that is to be written."""
+    layers, committing = writer.manifest.layers, threading.Lock()
+    started = {name: {row // SHARD_ROWS for row in layers[name].written} for name in sources}
+
+    def write(shard: list[int]) -> None:
+        commit = Commit()
+        writer.location.require_holder(writer.holder)
+        for name, source in sources.items():
+            if rows := [row for row in shard if row in source]:
+                keep_others = shard[0] // SHARD_ROWS in started[name]
+                for array in layers[name].arrays:
+                    values = dict(zip(rows, export.read(name, array, [source[r] for r in rows]), strict=True))
+                    write_shard(writer.location, name, array, values, keep_others=keep_others)
+                commit.written[name] = rows
+        with committing:
+            writer.commit(commit)
+
+    lacking = set[int]().union(*sources.values())
+    scan("Importing", lacking, write)
+    return lacking

@@ -1,0 +1,37 @@
+"""Go through a cache out of core: one dask task for each shard, and only a few shards in memory at once."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import dask
+
+from fsar.progress import Progress
+from fsar.stores.schema import SHARD_ROWS
+
+_T = TypeVar("_T")
+_THREADS = (2, 8)
+"""The least, which keeps a disk busy, and the most, which bounds the memory."""
+
+
+def scan(title: str, rows: Iterable[int], work: Callable[[list[int]], _T]) -> list[_T]:
+    """What `work` makes of each shard's share of `rows`, in order. It must keep its results small."""
+    shards: defaultdict[int, list[int]] = defaultdict(list)
+    for row in sorted(rows):
+        shards[row // SHARD_ROWS].append(row)
+    if not shards:
+        return []
+    count = min(max(os.cpu_count() or 1, _THREADS[0]), _THREADS[1])
+    # Our own threads, so that after a failure or Ctrl-C none is still at work when this returns.
+    with Progress(title, sum(map(len, shards.values()))) as progress, ThreadPoolExecutor(count) as threads:
+
+        def task(shard: int) -> _T:
+            result = work(shards[shard])
+            progress.advance(len(shards[shard]))
+            return result
+
+        delayed = dask.delayed(task, name="shard")
+        tasks = [delayed(shard, dask_key_name=f"shard-{shard:09}") for shard in shards]
+        return list(dask.compute(*tasks, scheduler=threads, optimize_graph=False))
