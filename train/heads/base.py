@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from fsar.train.parts.matching import Match, mvfa
 from fsar.train.parts.settings import HeadSettings
 
 Features = Mapping[str, Tensor]
@@ -69,7 +70,7 @@ class Head(nn.Module):
     def calibrate(self, videos: Iterable[Features], constant: Callable[[str], Tensor]) -> None:
         """Take what the head starts from, before the first step of training, into its state.
 
-        `videos` lazily yields batches of the training split. `constant("text")` gives the training
+        `videos` lazily yields training batches, with `labels` (V,). `constant("text")` gives the training
         classes' prompts (classes, P, D), and `constant("tail")` the bytes of CLIP's last blocks.
         """
 
@@ -89,8 +90,19 @@ class Head(nn.Module):
         """Join each class's finished supports: (E, N, K, ...) to (E, N, ...)."""
         return {name: value.mean(2) for name, value in support.items()}
 
+    def matches(
+        self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
+    ) -> dict[str, Match]:
+        """Each frame-by-frame comparison that `score` makes, by name."""
+        return {}
+
     def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        """Logits (E, Q, N) of queries (E, Q, ...), given the episode's class prompts (E, N, P, D)."""
+        """Logits (E, Q, N) of queries (E, Q, ...), given the episode's class prompts (E, N, P, D).
+
+        Unless a head says otherwise, they are minus the summed distances of its `matches`.
+        """
+        if matches := self.matches(prototypes, query, text):
+            return -mvfa(matches.values())
         raise NotImplementedError
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor | None:

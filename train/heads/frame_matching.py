@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fsar.train.heads.base import Embedding, Head
-from fsar.train.parts.matching import Metric, MetricName, frame_distances, metric_named
+from fsar.train.parts.matching import Match, Metric, MetricName, frame_distances, metric_named
 from fsar.train.parts.settings import HeadSettings
 
 
@@ -29,6 +29,9 @@ class MatchingSettings(HeadSettings):
 class FrameMatching(Head):
     """Scores a query by minus the distance of its `frames` to each prototype's."""
 
-    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        settings: MatchingSettings = self.settings
-        return -settings.distance()(frame_distances(query["frames"], prototypes["frames"]))
+    def matches(
+        self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
+    ) -> dict[str, Match]:
+        return {
+            "frames": Match(frame_distances(query["frames"], prototypes["frames"]), self.settings.distance())
+        }

@@ -7,7 +7,7 @@ from torch import Tensor
 from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
 from fsar.train.heads.frame_matching import MatchingSettings
-from fsar.train.parts.matching import mvfa
+from fsar.train.parts.matching import Match, frame_distances
 from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
 
 
@@ -48,5 +48,8 @@ class MvpShot(NameLossHead):
     def as_query(self, encoded: Embedding) -> Embedding:
         return self.as_support(encoded, None)
 
-    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        return -mvfa(query, prototypes, self.alpha, self.settings.distance())
+    def matches(
+        self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
+    ) -> dict[str, Match]:
+        metric = self.settings.distance()
+        return {n: Match(frame_distances(query[n], prototypes[n]), metric, a) for n, a in self.alpha.items()}

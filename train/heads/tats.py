@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fsar.train.heads.base import Embedding, Features, Head, Inputs
-from fsar.train.parts.matching import bi_mhm, frame_distances
+from fsar.train.parts.matching import Match, bi_mhm, frame_distances
 from fsar.train.parts.trajectory import TrajectoryEncoder, TransformerSettings
 
 
@@ -40,9 +40,11 @@ class Tats(Head):
     def as_query(self, encoded: Embedding) -> Embedding:
         return {"frames": encoded["frames"]}
 
-    def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        """The logits of the contrastive term in Trokens' Eq. 3."""
-        return -bi_mhm(frame_distances(query["frames"], prototypes["frames"]))
+    def matches(
+        self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
+    ) -> dict[str, Match]:
+        """The distance of the contrastive term in Trokens' Eq. 3."""
+        return {"frames": Match(frame_distances(query["frames"], prototypes["frames"]), bi_mhm)}
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
         """L_CE(p_cls, y) of Trokens' Eq. 3."""

@@ -29,10 +29,21 @@ class SelfAttention(nn.Module):
         self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
+        mixed: Tensor = self.out(
+            scaled_dot_product_attention(*self._split(x)).transpose(1, 2).reshape(x.shape)
+        )
+        return mixed
+
+    def weights(self, x: Tensor) -> Tensor:
+        """The softmax that the fused kernel never shows: (..., heads, L, L)."""
+        q, k, _ = self._split(x)
+        softmax: Tensor = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)
+        return softmax.view(*x.shape[:-2], *softmax.shape[1:])
+
+    def _split(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         qkv = self.qkv(self.norm(x)).reshape(-1, x.shape[-2], 3, self.heads, x.shape[-1] // self.heads)
         q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
-        mixed: Tensor = self.out(scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape))
-        return mixed
+        return q, k, v
 
 
 class FeedForward(nn.Sequential):

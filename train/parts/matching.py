@@ -1,9 +1,9 @@
 """Distances between two sequences of frames: OTAM, Bi-MHM and MVP-Shot's sum over velocities. All float32."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,28 +16,46 @@ Metric = Callable[[Tensor], Tensor]
 """From frame distances (..., L, M) to the distance of the two videos (...)."""
 
 
+class Match(NamedTuple):
+    """One frame-by-frame comparison of queries with prototypes."""
+
+    distances: Tensor
+    """1 − cosine, (E, Q, N, L, M)."""
+    metric: Metric
+    weight: float = 1.0
+
+    def distance(self) -> Tensor:
+        """The weighted distance of the videos, (E, Q, N)."""
+        return self.weight * self.metric(self.distances)
+
+
 def unit(x: Tensor) -> Tensor:
     """Float32 vectors of length 1 along the last axis. Zero stays zero."""
     return normalize(x.float(), dim=-1, eps=1e-6)
 
 
-def cosines(a: Tensor, b: Tensor) -> Tensor:
-    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B)."""
+def cosines(a: Tensor, b: Tensor, floor: float = 1e-6) -> Tensor:
+    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B). No length is below `floor`."""
     with full_precision(a):
         a, b = a.float(), b.float()
-        length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(1e-6) for x in (a, b))
+        length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(floor) for x in (a, b))
         return torch.div(a @ b.mT, length_a[..., :, None] * length_b[..., None, :])
 
 
-def frame_distances(query: Tensor, prototypes: Tensor) -> Tensor:
+def frame_distances(query: Tensor, prototypes: Tensor, floor: float = 1e-6) -> Tensor:
     """1 − cosine between the frames of (E, Q, L, D) and of (E, N, M, D): (E, Q, N, L, M)."""
-    similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2))
+    similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2), floor)
     return 1 - similar.view(*query.shape[:3], *prototypes.shape[1:3]).transpose(2, 3)
 
 
 def bi_mhm(d: Tensor) -> Tensor:
     """The bidirectional mean Hausdorff metric, as sums: Σ_i min_j d_ij + Σ_j min_i d_ij."""
     return d.amin(-1).sum(-1) + d.amin(-2).sum(-1)
+
+
+def in_step(d: Tensor) -> Tensor:
+    """The mean distance of frames at the same place in the two sequences."""
+    return d.diagonal(dim1=-2, dim2=-1).mean(-1)
 
 
 def otam_one_way(d: Tensor, smoothing: float) -> Tensor:
@@ -66,9 +84,6 @@ def metric_named(name: MetricName, smoothing: float) -> Metric:
     return partial(otam, smoothing=smoothing) if name == "otam" else bi_mhm
 
 
-def mvfa(
-    query: Mapping[str, Tensor], prototypes: Mapping[str, Tensor], alpha: Mapping[str, float], metric: Metric
-) -> Tensor:
-    """MVP-Shot's Eqs. 10 and 11, D = Σ_n α_n 𝓜(X_s^n, X_q^n), over the levels named in `alpha`: (E, Q, N)."""
-    terms = [a * metric(frame_distances(query[n], prototypes[n])) for n, a in alpha.items()]
-    return torch.stack(terms).sum(0)
+def mvfa(levels: Iterable[Match]) -> Tensor:
+    """MVP-Shot's Eqs. 10 and 11, D = Σ_n α_n 𝓜(X_s^n, X_q^n): (E, Q, N)."""
+    return torch.stack([level.distance() for level in levels]).sum(0)

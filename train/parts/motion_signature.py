@@ -54,6 +54,10 @@ class Steps:
             camera = _weighted_mean(self.moves, votes)
         return Steps(self.places, self.moves - camera, self.seen)
 
+    def activity(self) -> Tensor:
+        """How much each move counts, (V, S, M, 1): not at all if it is hidden or mere jitter."""
+        return self.seen * (self.polar()[0] - JITTER).clamp_min(0).sqrt()
+
     def polar(self) -> tuple[Tensor, Tensor]:
         """Each move's length (V, S, M, 1) and unit direction (V, S, M, 2)."""
         length = torch.linalg.vector_norm(self.moves, dim=-1, keepdim=True)
@@ -66,8 +70,7 @@ def path_signature(steps: Steps) -> Tensor:
     For each direction: the share of the motion that goes that way, and how much of it leads away from the
     centre of all that moves (separation) or towards it (approach).
     """
-    length, direction = steps.polar()
-    weight = steps.seen * (length - JITTER).clamp_min(0).sqrt()
+    weight, direction = steps.activity(), steps.polar()[1]
     offset = steps.places - _weighted_mean(steps.places, weight)
     distance = torch.linalg.vector_norm(offset, dim=-1, keepdim=True)
     outward = (offset * direction).sum(-1, keepdim=True) / (distance + NEIGHBOURHOOD)

@@ -57,7 +57,12 @@ def scores(head, features, text, **shape):
 @pytest.mark.parametrize(("method", "name", "value"), CHANGES, ids=str)
 def test_every_setting_trains_scores_and_matters(method, name, value):
     base = ONLY_WITH.get(name, {})
-    changed = scores(*trained(method, **base, **{name: value})[:3])
+    head, features, text, _ = trained(method, **base, **{name: value})
+    if name == "gate_names":  # it matters where the names are wrong
+        text = text.roll(1, 0)
+        assert not torch.equal(scores(head, features, text), scores(trained(method)[0], features, text))
+        return
+    changed = scores(head, features, text)
     assert changed.shape == (VIDEOS - 2 * WAYS, WAYS)
     assert changed.isfinite().all()
     assert not torch.equal(changed, scores(*trained(method, **base)[:3]))

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from fsar.train.parts.matching import bi_mhm, frame_distances, mvfa, otam, otam_one_way
+from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, mvfa, otam, otam_one_way
 
 
 def otam_by_cells(d, smoothing):
@@ -72,7 +72,6 @@ def test_a_blank_frame_is_at_distance_one():
     assert frame_distances(torch.zeros(1, 1, 1, 4), torch.ones(1, 1, 1, 4)).item() == 1
 
 
-def test_mvfa_weighs_the_named_levels_only():
-    x, y = torch.eye(2).view(2, 1, 1, 1, 2)
-    query, prototypes = {"a": x, "b": x, "c": x}, {"a": y, "b": -x, "c": y}
-    assert mvfa(query, prototypes, {"a": 1, "b": 0.25}, bi_mhm).item() == 2 * 1 + 0.25 * 2 * 2
+def test_mvfa_is_the_weighted_sum_of_the_levels():
+    levels = [Match(torch.ones(1, 1), bi_mhm), Match(torch.tensor([[2.0, 9], [9, 4]]), in_step, 0.25)]
+    assert mvfa(levels).item() == 2 + 0.25 * 3

@@ -20,6 +20,7 @@ def test_attention_is_the_softmax_of_scaled_products_head_by_head():
     q, k, v = attention.qkv(attention.norm(x)).chunk(3, -1)
     heads = [(q[:, h] @ k[:, h].T / math.sqrt(4)).softmax(-1) @ v[:, h] for h in (slice(4), slice(4, 8))]
     torch.testing.assert_close(attention(x), attention.out(torch.cat(heads, -1)))
+    torch.testing.assert_close(attention.weights(x)[1] @ v[:, 4:], heads[1])
 
 
 def test_the_prose_block_adds_both_attentions_of_the_same_input():

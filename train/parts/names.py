@@ -1,0 +1,44 @@
+"""Class names as evidence, and how far an episode's own support set says that they can be trusted."""
+
+import torch
+from torch import Tensor
+
+from fsar.train.parts.matching import cosines, unit
+
+SPREAD = (0.04, 0.08)
+"""The variance of the names' unit embeddings, from no trust to full. CLIP gives names that differ only in a
+number or a letter under 0.03, and names of actions over 0.1."""
+AGREEMENT = (0.5, 1.0)
+"""The supports' mean cosine with their own names, over the root mean square with all, likewise."""
+
+
+def name_vectors(text: Tensor) -> Tensor:
+    """The unit mean of each class's prompts: (..., P, D) to (..., D)."""
+    return unit(unit(text).mean(-2))
+
+
+class Names:
+    """An episode's prompts (E, N, P, D), beside the mean CLIP frame (E, N, D) of each class's supports."""
+
+    def __init__(self, text: Tensor, supports: Tensor, *, gated: bool) -> None:
+        names = name_vectors(text)
+        self._names = names - names.mean(1, keepdim=True)
+        self._centre = supports.mean(1, keepdim=True)
+        self.trust = (self._trust(supports) if gated else supports.new_ones(len(supports)))[:, None, None]
+        """From 0 to 1, (E, 1, 1)."""
+
+    def cosines(self, videos: Tensor) -> Tensor:
+        """Mean frames (E, Q, D) less the supports' mean, against the names less theirs: (E, Q, N)."""
+        return cosines(videos - self._centre, self._names)
+
+    @torch.no_grad()
+    def _trust(self, supports: Tensor) -> Tensor:
+        """Whether the names differ in meaning, and fit their own classes' supports."""
+        spread = self._names.square().sum((1, 2)) / max(supports.shape[1] - 1, 1)
+        fits = self.cosines(supports)
+        agreement = fits.diagonal(dim1=1, dim2=2).mean(1) / fits.square().mean((1, 2)).sqrt().clamp_min(1e-6)
+        return _ramp(spread, *SPREAD) * _ramp(agreement, *AGREEMENT)
+
+
+def _ramp(x: Tensor, low: float, high: float) -> Tensor:
+    return ((x - low) / (high - low)).clamp(0, 1)
