@@ -1,0 +1,24 @@
+"""Read the attention among a video's points out of a head's space-time transformer."""
+
+import torch
+from torch import Tensor
+
+from fsar.train.heads.base import Features, Head
+from fsar.train.parts.space_time import ParallelBlock, SerialBlock
+
+
+@torch.no_grad()
+def point_attention(head: Head, features: Features) -> Tensor | None:
+    """How much each point is attended to by the points of its frame in the last block: (V, T, M).
+
+    It is the mean over heads and attending points, and 1 is an even share. None for a head with no block.
+    """
+    blocks = [part for part in head.modules() if isinstance(part, ParallelBlock | SerialBlock)]
+    if not blocks:
+        return None
+    space, seen = blocks[-1].space, []
+    with space.register_forward_pre_hook(lambda _, inputs: seen.append(space.weights(inputs[0]))):
+        head.encode(features)
+    points = features["tracks"].shape[2]
+    received = torch.cat(seen)[..., -points:, -points:].mean((-3, -2))  # a class token may come first
+    return received / received.mean(-1, keepdim=True)

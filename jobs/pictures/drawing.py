@@ -1,0 +1,101 @@
+"""Draw on frames: cluster masks, points with their trails, and weighted points. Axes: T frames, M points."""
+
+import colorsys
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ImageColor
+
+from fsar.pipeline.trackers.base import to_pixels
+from fsar.pipeline.video.clip import Pixels
+
+_DISTINCT = (
+    "#3d9bff #ff9f1c #2fd67b #ff4d5e #b580ff #ffe433 #22dfe0 #ff7ad1 "
+    "#a6e22e #c98a5b #5b63ff #ffc9b0 #0e9c8a #d11ae0 #b8e6ff #9a9a1c"
+)
+_GREY, _OUTLINE = (128, 128, 128), (16, 18, 22)
+_SHIFT = 4  # OpenCV's bits of sub-pixel position
+
+
+def cluster_colours(numbers: NDArray[Any]) -> Pixels:
+    """(...) to RGB (..., 3). A negative number is grey."""
+    table = [ImageColor.getrgb(colour) for colour in _DISTINCT.split()]
+    table += [_hue(n * 0.618) for n in range(len(table), int(numbers.max()) + 1)]
+    return np.asarray(np.array([*table, _GREY], np.uint8)[numbers], np.uint8)
+
+
+def height_colours(xy: NDArray[Any]) -> Pixels:
+    """A rainbow from the top of the frame to the bottom, for points (M, 2) that have no clusters."""
+    return np.array([_hue((y + 1) * 0.4) for y in xy[:, 1]], np.uint8)
+
+
+def draw_masks(frame: Pixels, numbers: NDArray[Any]) -> Pixels:
+    """The frame in grey, tinted by each patch's cluster (16, 16), with the patches' corners rounded off."""
+    size = frame.shape[1::-1]
+    present = np.unique(numbers)
+    cover = [
+        cv2.resize((numbers == n).astype(np.float32), size, interpolation=cv2.INTER_CUBIC) for n in present
+    ]
+    fine = present[np.argmax(cover, 0)]
+    colours = cluster_colours(fine)
+    tinted = 0.5 * cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)[..., None] + 0.5 * colours
+    edges = (np.diff(fine, axis=0, prepend=fine[:1]) != 0) | (np.diff(fine, axis=1, prepend=fine[:, :1]) != 0)
+    tinted *= 1 - 0.6 * cv2.GaussianBlur(edges.astype(np.float32), (3, 3), 0.6)[..., None]
+    return np.asarray(tinted.round(), np.uint8)
+
+
+def draw_tracks(frame: Pixels, tracks: NDArray[Any], visible: NDArray[Any], colours: Pixels) -> Pixels:
+    """Points at the last of `tracks` (T, M, 2), each trailing its earlier places; a hidden one is a ring.
+
+    A trail leaves out the steps at either end of which the point is hidden, and older steps are fainter.
+    """
+    picture = np.asarray(frame * 0.8, np.uint8)
+    places, radius = _places(tracks, frame), _radius(frame, tracks.shape[1])
+    tints = colours.tolist()
+    for step in range(1, len(tracks)):
+        layer = picture.copy()
+        for m in np.flatnonzero(visible[step - 1] & visible[step]):
+            ends = places[step - 1][m], places[step][m]
+            cv2.line(layer, *ends, tints[m], max(round(radius / 2.5), 1), cv2.LINE_AA, _SHIFT)
+        strength = 0.87 ** (len(tracks) - 1 - step)
+        picture = np.asarray(cv2.addWeighted(layer, strength, picture, 1 - strength, 0), np.uint8)
+    for m in np.argsort(visible[-1], kind="stable"):
+        _point(picture, places[-1][m], radius, tints[m], visible[-1, m])
+    return picture
+
+
+def draw_weights(
+    frame: Pixels, xy: NDArray[Any], visible: NDArray[Any], weights: NDArray[Any], colours: Pixels
+) -> Pixels:
+    """Points (M, 2) that grow with their `weights` (M,), from 0 to 1, on the dimmed frame."""
+    picture = np.asarray(frame * 0.7, np.uint8)
+    places, radius = _places(xy, frame), _radius(frame, len(xy))
+    for m in np.argsort(weights):
+        _point(picture, places[m], radius * (0.7 + 1.5 * weights[m]), colours[m].tolist(), visible[m])
+    return picture
+
+
+def _point(picture: Pixels, place: Sequence[int], radius: float, colour: Sequence[int], filled: bool) -> None:
+    def circle(size: float, tint: Sequence[int], thickness: int) -> None:
+        cv2.circle(picture, place, round(size * 2**_SHIFT), tint, thickness, cv2.LINE_AA, _SHIFT)
+
+    if filled:
+        circle(radius + 0.8, _OUTLINE, cv2.FILLED)
+    circle(radius, colour, cv2.FILLED if filled else 1)
+
+
+def _places(xy: NDArray[Any], frame: Pixels) -> Any:
+    """Nested lists of fixed-point pixels. A lost point may be anywhere, and OpenCV takes 32 bits."""
+    pixels = to_pixels(xy.clip(-9, 9), (frame.shape[1], frame.shape[0]))
+    return (pixels * 2**_SHIFT).round().astype(int).tolist()
+
+
+def _radius(frame: Pixels, points: int) -> float:
+    return float(max(max(frame.shape[:2]) / 100 * min(64 / points, 1) ** 0.25, 1.5))
+
+
+def _hue(turn: float) -> tuple[int, ...]:
+    return tuple(round(255 * part) for part in colorsys.hsv_to_rgb(turn % 1, 0.75, 1))

@@ -1,0 +1,66 @@
+"""The clusters that a video's points were drawn from, found again in its cached patches."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fsar.pipeline.clustering import cluster_patches
+from fsar.pipeline.points import semantic_points
+from fsar.stores.cache import Cache
+from fsar.stores.schema import GRID
+from fsar.train.parts.alignment import nearest_patch
+
+NO_POINTS = -1
+
+
+def find_masks(cache: Cache, row: int, layer: str) -> NDArray[np.int64] | None:
+    """Each patch's cluster (T, 16, 16), numbered as the points of the motion `layer` are, or `NO_POINTS`.
+
+    None where the cache does not hold the patches that the points were chosen from.
+    """
+    settings = cache.layer(layer).settings
+    sources = [
+        name
+        for name in cache.variants("appearance")
+        if cache.layer(name).settings["weights"] == settings.get("patch_weights")
+        and row in cache.layer(name).written
+    ]
+    if not sources:
+        return None
+    source = max(sources, key=lambda name: cache.layer(name).name.variant == cache.layer(layer).name.variant)
+    patches = torch.from_numpy(cache.read(source, "patches", [row]))
+    found = cluster_patches(patches, settings["clusters"], settings["clustering"])[0].numpy()
+    tracks, cluster = (cache.read(layer, array, [row])[0] for array in ("tracks", "cluster"))
+    return number_like_points(found, tracks, cluster, settings["seeding"])
+
+
+def number_like_points(
+    found: NDArray[Any], tracks: NDArray[Any], cluster: NDArray[Any], seeding: str
+) -> NDArray[np.int64]:
+    """Give each mask of `found` (T, 16, 16) the number of the points that were seeded on it.
+
+    Extraction numbers masks by size. Another device's rounding can reorder two of about one size, so that
+    number only breaks ties, and where the cached points (T, M, 2) of each `cluster` (M,) lie decides.
+    """
+    seeds = semantic_points(found, len(cluster), seeding)
+    flat = found.reshape(len(found), -1)
+    under_tracks = np.take_along_axis(flat, _patches(tracks), 1)
+    under_seeds = flat[seeds.frame, _patches(seeds.xy)]
+    fits = []
+    for by_size, seed in zip(*np.unique(seeds.cluster, return_index=True), strict=True):
+        mask = under_seeds[seed]
+        on_mask = under_tracks[seeds.frame[seed]] == mask
+        shares = np.bincount(cluster, on_mask) / np.bincount(cluster).clip(1)
+        fits += [(share + 0.25 * (number == by_size), mask, number) for number, share in enumerate(shares)]
+    numbers, taken = np.full(found.max() + 1, NO_POINTS), set()
+    for _, mask, number in sorted(fits, reverse=True):
+        if numbers[mask] == NO_POINTS and number not in taken:
+            numbers[mask] = number
+            taken.add(number)
+    return np.asarray(numbers[found], np.int64)
+
+
+def _patches(xy: NDArray[Any]) -> NDArray[np.int64]:
+    return nearest_patch(torch.from_numpy(xy), GRID, GRID)[0].numpy()

@@ -1,0 +1,107 @@
+"""One self-contained HTML page about one or more runs."""
+
+import base64
+import io
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import colormaps
+from matplotlib.colors import Colormap, to_hex
+from PIL import Image
+
+from fsar.errors import UsageError
+from fsar.jobs.pictures.comparison import shares, tasks_of, worst_pairs
+from fsar.jobs.pictures.curves import plot_curves
+from fsar.jobs.pictures.entries import Entry, gather
+from fsar.jobs.pictures.episode import ATTENTION_COLOURS
+from fsar.pipeline.video.clip import Pixels
+from fsar.progress import say
+from fsar.stores.cache import Cache
+from fsar.stores.location import Folder
+from fsar.train.results import percent
+from fsar.train.runs import Run
+
+_CUES = {"clip": "CLIP frames", "dino": "DINOv2 at the points", "path": "path of motion", "speed": "speeds"}
+
+
+def report(
+    runs: Run | str | Path | Sequence[Run | str | Path],
+    out: str | Path | None = None,
+    cache: Cache | str | Path | None = None,
+) -> Path:
+    """Write the page, by default as report.html in the first run's folder, and return its path.
+
+    `cache` stands in for the runs' own caches. Where it has other test videos, the runs are scored on those.
+    """
+    path = None if out is None else Path(out).expanduser()
+    if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
+        raise UsageError(f"Cannot write the report as {path}. Name a file that ends in .html.")
+    entries = gather([runs] if isinstance(runs, Run | str | Path) else runs, cache)
+    for entry in entries:
+        for reason in entry.left_out:
+            say(f"Left out of {entry.name}: {reason}")
+    path = path or entries[0].run.path / "report.html"
+    Folder(path.parent).put(path.name, _render(entries).encode(errors="replace"))
+    return path
+
+
+def _render(entries: list[Entry]) -> str:
+    templates = Environment(
+        loader=PackageLoader("fsar.jobs.pictures"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "jpeg": _jpeg,
+        "shade": _shade,
+        "level_title": _level_title,
+        "percent": percent,
+        "shares": shares,
+        "worst_pairs": worst_pairs,
+    }
+    curves = [
+        (entry, _data_uri("svg+xml", plot_curves(points, entry.kept, entry.colour)))
+        for entry in entries
+        if "train/loss" in (points := entry.run.curves)
+    ]
+    return templates.get_template("page.html").render(
+        entries=entries,
+        sets=tasks_of(entries),
+        curves=curves,
+        aligned=[entry for entry in entries if entry.episode and entry.episode.levels],
+        attending=[entry for entry in entries if entry.episode and entry.episode.attention],
+        attention_colours=ATTENTION_COLOURS,
+        version=version("fsar"),
+    )
+
+
+def _data_uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _jpeg(frame: Pixels) -> str:
+    encoded = io.BytesIO()
+    Image.fromarray(frame).save(encoded, "JPEG", quality=82, subsampling=0)
+    return _data_uri("jpeg", encoded.getvalue())
+
+
+def _shade(value: float, colours: str, low: float = 0, high: float = 1) -> str:
+    """The colour of a value on one of matplotlib's scales."""
+    return to_hex(_scale(colours)((value - low) / max(high - low, 1e-6)))
+
+
+def _level_title(name: str) -> str:
+    """A head's name for a comparison, in the page's words: `clip level2` is CLIP frames, velocity 2."""
+    words = ", ".join(_CUES.get(word, re.sub(r"^level(?=\d)", "velocity ", word)) for word in name.split())
+    return words[:1].upper() + words[1:]
+
+
+@lru_cache
+def _scale(name: str) -> Colormap:
+    return colormaps[name]  # a copy, which builds its table anew

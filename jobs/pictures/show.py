@@ -1,0 +1,128 @@
+"""Draw one video of a cache: its clusters, its points and their trails."""
+
+import difflib
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from fsar.errors import UsageError, VideoError
+from fsar.jobs.pictures.drawing import cluster_colours, draw_masks, draw_tracks, height_colours
+from fsar.jobs.pictures.frames import frames_of
+from fsar.jobs.pictures.masks import find_masks
+from fsar.jobs.pictures.sheet import sheet
+from fsar.pipeline.video.write import write_video
+from fsar.progress import say
+from fsar.stores.cache import Cache, open_cache
+from fsar.stores.location import Folder
+from fsar.stores.schema import FRAMES
+
+SIDES = {".gif": 400, ".mp4": 560, ".png": 280}
+"""The longer side of a frame in each format, in pixels."""
+FPS = 4
+_HELD = 3  # further showings of the last frame, which has the whole trails
+
+
+def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: str | None = None) -> Path:
+    """Draw a video's cached frames as a GIF, an MP4 or a PNG strip, by the extension of `out`.
+
+    `variant` picks the points of `fsar extract --variant`. What cannot be drawn is said on standard error.
+    """
+    out = Path(out).expanduser()
+    suffix = out.suffix.lower()
+    if suffix not in SIDES or out.is_dir():
+        raise UsageError(f"Cannot draw into {out}. Name a file that ends in one of {', '.join(SIDES)}.")
+    cache = cache if isinstance(cache, Cache) else open_cache(cache, keep_copy=False)
+    row, layer = _row_of(cache, video_id), _motion_layer(cache, variant)
+    _refuse_data(cache, out)
+    if reason := cache.layer(layer).failed.get(row):
+        raise VideoError(f"{video_id} has no points to draw, because its extraction failed: {reason}")
+
+    tracks, visible, cluster = (
+        cache.read(layer, name, [row])[0] for name in ("tracks", "visible", "cluster")
+    )
+    frames, masks = frames_of(cache, row, layer), find_masks(cache, row, layer)
+    settings = cache.layer(layer).settings
+    grid = settings["sampling"] == "grid"
+    footer = []
+    if frames.problem:
+        say(f"Drawing without the video's frames. {frames.problem}")
+        footer.append("Drawn without the video: it has moved or changed.")
+    if masks is None and "patch_weights" in settings:
+        say(f"Drawing without the clusters: the cache lacks the patches that {layer} chose its points from.")
+
+    pixels = frames.scaled(SIDES[suffix])
+    colours = height_colours(tracks[0]) if grid else cluster_colours(cluster)
+    kind = "Grid points" if grid else "Published tracks" if settings["tracker"] == "published" else "Points"
+    rows = {} if masks is None else {"Clusters": list(map(draw_masks, pixels, masks))}
+    rows[f"{kind} and trails"] = [
+        draw_tracks(frame, tracks[: t + 1], visible[: t + 1], colours) for t, frame in enumerate(pixels)
+    ]
+    moments = [
+        f"frame {t + 1}" if frames.times is None else f"{frames.times[t]:.1f} s" for t in range(FRAMES)
+    ]
+    if suffix == ".png":
+        labelled = [
+            [(moments[t] if t else f"{title}, {moments[t]}", frame) for t, frame in enumerate(drawn)]
+            for title, drawn in rows.items()
+        ]
+        _save(out, sheet(labelled, footer), "PNG")
+    else:
+        pages = [
+            sheet([[(f"{title}, {moment}", drawn[t]) for title, drawn in rows.items()]], footer)
+            for t, moment in enumerate(moments)
+        ]
+        _animate(out, pages)
+    return out
+
+
+def _row_of(cache: Cache, video_id: str) -> int:
+    if video_id in cache.ids:
+        return cache.ids.index(video_id)
+    wanted = video_id.casefold()
+    ids = {each.casefold(): each for each in cache.ids}
+    nearest = [each for each in ids if each.endswith(f"/{wanted}")][:3]
+    nearest = nearest or difflib.get_close_matches(wanted, ids, cutoff=0.4)
+    hint = f" Did you mean {' or '.join(repr(ids[each]) for each in nearest)}?" if nearest else ""
+    raise UsageError(
+        f"{cache.location} has no video {video_id!r}.{hint} `fsar info CACHE --videos` lists the ids."
+    )
+
+
+def _motion_layer(cache: Cache, variant: str | None) -> str:
+    name = f"motion.{variant}" if variant else "motion"
+    if variant and name not in cache.variants("motion"):
+        have = [each for n in cache.variants("motion") if (each := cache.layer(n).name.variant)]
+        raise UsageError(
+            f"{cache.location} has no points of a variant {variant!r}. Leave out --variant"
+            + (f", or choose from: {', '.join(have)}." if have else ".")
+        )
+    return name
+
+
+def _refuse_data(cache: Cache, out: Path) -> None:
+    """A slip in `-o` must not replace a video of the data set, or add a frame to one."""
+    taken = {out.name, out.absolute().parent.name}
+    for row in cache.manifest.rows:
+        if row.path.rpartition("/")[2] in taken and out.resolve().is_relative_to(Path(row.path).resolve()):
+            raise UsageError(f"Writing {out} would change the cache's video {row.id}. Choose another -o.")
+
+
+def _animate(out: Path, pages: list[Image.Image]) -> None:
+    size = max(page.size for page in pages)  # labels may be wider than a narrow video
+    pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _HELD]
+    if out.suffix.lower() == ".gif":
+        # One palette for all frames, so that a cluster's colour does not flicker.
+        palette = Image.fromarray(np.concatenate(pages[:FRAMES])).quantize(method=Image.Quantize.FASTOCTREE)
+        first, *rest = (page.quantize(palette=palette) for page in pages)
+        _save(out, first, "GIF", save_all=True, append_images=rest, duration=1000 // FPS, loop=0)
+    else:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_video(out, map(np.asarray, pages), fps=FPS)
+
+
+def _save(out: Path, image: Image.Image, kind: str, **options: object) -> None:
+    encoded = io.BytesIO()
+    image.save(encoded, kind, **options)
+    Folder(out.parent).put(out.name, encoded.getvalue())
