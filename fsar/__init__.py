@@ -1,1 +1,76 @@
-"""Few-shot action recognition from cached DINOv2, CLIP and point-track features."""
+"""Few-shot action recognition from cached DINOv2, CLIP and point-track features.
+
+These names are the Python interface (docs/python.md). Each is imported at its first use, so that
+`import fsar` loads no torch. Training is `train_head`, since `fsar.train` is a subpackage.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fsar.errors import CacheError, FsarError, UsageError, VideoError
+
+if TYPE_CHECKING:
+    from fsar.jobs.api import extract, register_head
+    from fsar.jobs.predict.classifier import Classifier
+    from fsar.jobs.predict.results import LeaveOneOut, Prediction
+    from fsar.stores.cache import open_cache
+    from fsar.train.dataset import CacheDataset
+    from fsar.train.evaluation import compare, evaluate
+    from fsar.train.heads.base import Head, Inputs
+    from fsar.train.parts.settings import HeadSettings
+    from fsar.train.results import Score
+    from fsar.train.runs import Run, open_run
+    from fsar.train.training import train as train_head
+else:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'fsar' has no attribute {name!r}")
+        module, _, original = _HOMES[name].partition(":")
+        return getattr(import_module(f"fsar.{module}"), original or name)
+
+    def __dir__():
+        return __all__
+
+
+_HOMES = {
+    "extract": "jobs.api",
+    "register_head": "jobs.api",
+    "Classifier": "jobs.predict.classifier",
+    "LeaveOneOut": "jobs.predict.results",
+    "Prediction": "jobs.predict.results",
+    "open_cache": "stores.cache",
+    "CacheDataset": "train.dataset",
+    "compare": "train.evaluation",
+    "evaluate": "train.evaluation",
+    "Head": "train.heads.base",
+    "Inputs": "train.heads.base",
+    "HeadSettings": "train.parts.settings",
+    "Score": "train.results",
+    "Run": "train.runs",
+    "open_run": "train.runs",
+    "train_head": "train.training:train",
+}
+
+__all__ = [
+    "CacheDataset",
+    "CacheError",
+    "Classifier",
+    "FsarError",
+    "Head",
+    "HeadSettings",
+    "Inputs",
+    "LeaveOneOut",
+    "Prediction",
+    "Run",
+    "Score",
+    "UsageError",
+    "VideoError",
+    "compare",
+    "evaluate",
+    "extract",
+    "open_cache",
+    "open_run",
+    "register_head",
+    "train_head",
+]

@@ -1,0 +1,84 @@
+"""The parts of the Python interface that have no function of their own elsewhere."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fsar.errors import UsageError
+from fsar.jobs import extract as job
+from fsar.jobs.commands.extract import _words
+from fsar.jobs.pool import PoolSettings
+from fsar.pipeline.datasets import ListingOptions
+from fsar.pipeline.settings import FeatureSettings
+from fsar.train.config import check_name
+
+if TYPE_CHECKING:
+    from fsar.train.heads.base import Head
+
+_Head = TypeVar("_Head", bound="type[Head]")
+
+
+def extract(
+    dataset: str,
+    data: str | Path,
+    cache: str | Path,
+    *,
+    preset: str = "paper",
+    splits: str | Path | None = None,
+    as_split: str | None = None,
+    seed: int = 0,
+    allow_missing: bool = False,
+    variant: str | None = None,
+    redo: str | Collection[str] = (),
+    device: str | None = None,
+    workers: int | None = None,
+    ray: bool | None = None,
+    **features: Any,
+) -> job.Extraction:
+    """`fsar extract`: do what is left for `cache` to hold the data set in `data`.
+
+    Each keyword is the flag of that name; `features` are fields of `FeatureSettings`, such as `points=32`.
+    """
+    for key in features:
+        check_name(key, (field.name for field in fields(FeatureSettings)), "a feature setting")
+    settings = FeatureSettings.preset(preset, **features)
+    data, splits = Path(data).expanduser(), None if splits is None else Path(splits).expanduser()
+    typed = {"data": data, "preset": preset, "splits": splits, "as_split": as_split, "seed": seed}
+    flags = _words(typed | {key: getattr(settings, key) for key in features})
+    options = job.ExtractOptions(
+        variant=variant,
+        redo=[redo] if isinstance(redo, str) else redo,
+        allow_missing=allow_missing,
+        pool=PoolSettings(ray=ray, workers=workers, device=device),
+        command=[dataset, *flags, *(["--allow-missing"] if allow_missing else [])],
+    )
+    listing = job.list_for(cache, dataset, data, ListingOptions(splits=splits, as_split=as_split, seed=seed))
+    return job.extract(listing, cache, settings, options)
+
+
+def register_head(name: str) -> Callable[[_Head], _Head]:
+    """A class decorator that makes a `Head` of one's own a method, for as long as this process lasts.
+
+    A run holds the name, never the code: register the head again in whatever process opens the run.
+    """
+    from fsar.train.heads import METHODS
+    from fsar.train.heads.base import Head
+
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
+        raise UsageError('Give the head a name of letters, digits, - and _: @fsar.register_head("my-head").')
+    if name in METHODS and METHODS[name].__module__.startswith("fsar."):
+        raise UsageError(f"{name} is one of fsar's own methods. Register your head under another name.")
+
+    def register(head: _Head) -> _Head:
+        if not issubclass(head, Head):
+            raise UsageError(f"{head.__name__} must be a subclass of fsar.Head to be registered.")
+        for step in ("reads", "encode", "score"):
+            if inspect.getattr_static(head, step) is vars(Head)[step]:
+                raise UsageError(f"{head.__name__} lacks the method `{step}`, which every head must define.")
+        METHODS[name] = head
+        return head
+
+    return register

@@ -1,0 +1,122 @@
+"""`fsar predict`."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fsar.errors import FsarError, UsageError, VideoError
+from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.pipeline.settings import CHOICES, PRESETS
+from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension
+
+_PATH = click.Path(path_type=Path)
+
+
+class _TakesDashedFiles(Command):
+    """An argument such as `-clip.avi`, which `*.avi` may give, is a video if there is such a file."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {"--", *(name for each in self.get_params(ctx) for name in each.opts + each.secondary_opts)}
+        safe = [f"./{a}" if a[:1] == "-" and a not in flags and os.path.lexists(a) else a for a in args]
+        rest = super().parse_args(ctx, list(safe))
+        typed = dict(zip(safe, args, strict=True))
+        ctx.params["paths"] = [typed.get(path, path) for path in ctx.params["paths"] or ()]
+        return rest
+
+
+@click.command("predict", cls=_TakesDashedFiles)
+@click.argument("paths", nargs=-1, required=True, metavar="[RUN] VIDEO...")
+@click.option("--support", required=True, metavar="DIR", help="A folder with a subfolder of clips a class.")
+@click.option("--window", type=float, metavar="SECONDS", help="Give a timeline, of windows this long.")
+@click.option("--stride", type=float, metavar="SECONDS", help="Between windows.  [default: half a window]")
+@click.option("--text/--no-text", default=True, help="Use the class names, or vision alone.")
+@click.option("--preset", type=click.Choice(list(PRESETS)), help="Without a run.  [default: lite]")
+@click.option("--dino", metavar="NAME|DIR", help="As in `fsar extract`, like the next six.")
+@click.option("--clip", metavar="NAME|DIR")
+@click.option("--clip-weights", type=_PATH)
+@click.option("--tracker", type=click.Choice(CHOICES["tracker"]))
+@click.option("--tracker-weights", type=_PATH)
+@click.option("--points", type=int)
+@click.option("--clusters", type=int)
+@click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV alone on standard output.")
+@json_option
+def predict_command(
+    paths: list[str],
+    support: str,
+    window: float | None,
+    stride: float | None,
+    as_csv: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Label videos from a few examples of each class.
+
+    RUN is a folder that `fsar train` made; without one, the untrained `fused` is used. A VIDEO is a file or a
+    folder of frames.
+    """
+    from fsar.jobs.predict import output
+    from fsar.jobs.predict.support import find_support
+    from fsar.jobs.predict.windows import Windows
+    from fsar.progress import say
+
+    # What can be refused without the models is refused before they load.
+    if as_csv and as_json:
+        raise UsageError("--csv and --json both say what to print. Give only one.")
+    timeline = Windows.given(window, stride) is not None
+    run, videos = _run_and_videos(paths)
+    clips = find_support(support)
+
+    from fsar.jobs.predict.classifier import Classifier
+
+    failures = []
+
+    def failed(error: VideoError) -> None:
+        failures.append(error)
+        say(f"Failed: {output.printable(str(error))}")
+
+    classifier = Classifier(run, progress=True, **flags).fit(clips, on_error=failed)
+    trust = output.printable(str(classifier.leave_one_out()))
+    predictions = [
+        replace(each, video=click.format_filename(each.video))
+        for each in classifier.predict(videos, window=window, stride=stride, on_error=failed)
+    ]
+    if as_json:
+        print_json([each.to_json() for each in predictions])
+    elif as_csv:
+        click.echo(output.as_csv(predictions, classifier.classes, timeline=timeline), nl=False)
+    elif predictions:
+        click.echo(output.as_table(predictions, timeline=timeline))
+    click.echo(trust, err=as_json or as_csv)
+    if failures:
+        raise FsarError(f"{len(failures)} clip(s) failed, for the reasons above, and were left out.")
+
+
+def _run_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:
+    """The first path is a run unless it looks like a video, so that a mistyped run is never passed over."""
+    first = Path(paths[0]).expanduser()
+    if (first / "run.json").is_file():
+        if len(paths) == 1:
+            raise UsageError(f"{first} is a run. Name the videos to label after it.")
+        return first, paths[1:]
+    for path in paths[1:]:
+        if Path(path, "run.json").is_file():
+            raise UsageError(f"{path} is a run. Name only one, before the videos.")
+    if first.is_dir():
+        is_video = any(extension(each.name) in IMAGE_EXTENSIONS for each in first.iterdir())
+        problem = "is neither a run nor a folder of frames"
+    elif first.exists():
+        is_video = first.suffix not in (".json", ".safetensors")
+        problem = "is neither a run's folder nor a video"
+    else:
+        is_video = extension(first.name) in VIDEO_EXTENSIONS
+        problem = "does not exist"
+    if not is_video:
+        raise FsarError(
+            f"{first} {problem}. Name first a folder that `fsar train` made, or only videos; for all the "
+            "videos of a folder, write FOLDER/*."
+        )
+    return None, paths

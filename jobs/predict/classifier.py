@@ -1,0 +1,193 @@
+"""The classifier behind `fsar predict`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+from torch import Tensor
+
+from fsar.errors import FsarError, UsageError, VideoError
+from fsar.jobs.predict.episode import Episode, embed_clips
+from fsar.jobs.predict.features import ClipFeatures, groups
+from fsar.jobs.predict.held import HeldCache
+from fsar.jobs.predict.kept import KeptFeatures
+from fsar.jobs.predict.names import NEUTRAL_PROMPT, placeholder
+from fsar.jobs.predict.results import LeaveOneOut, Prediction
+from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
+from fsar.jobs.predict.windows import Windows
+from fsar.jobs.shard import Result
+from fsar.pipeline.datasets import words
+from fsar.pipeline.layers import Recipe
+from fsar.pipeline.settings import FeatureSettings
+from fsar.stores.listing import Source
+from fsar.train.config import check_name, field_names
+from fsar.train.hardware import Machine, MachineSettings
+from fsar.train.heads import METHODS
+from fsar.train.heads.clip_zero_shot import ClipZeroShot
+from fsar.train.layers import KIND_OF
+from fsar.train.model import Model
+from fsar.train.progress import Reporter
+from fsar.train.runs import Run, open_run
+from fsar.train.settings import resolve
+
+OnError = Callable[[VideoError], object]
+
+_EMBEDDED_AT_ONCE = 16
+
+
+class Classifier:
+    """Labels videos from a few examples of each class: `Classifier().fit("examples").predict("new.mp4")`.
+
+    It uses the head and the feature settings of `run`, or without one the untrained `fused` on `preset`
+    (`lite` unless given). `features` are fields of `FeatureSettings`, such as `dino="path/to/folder"`. With
+    `text=False` the class names are not used.
+    """
+
+    def __init__(
+        self,
+        run: Run | PathLike | None = None,
+        *,
+        preset: str | None = None,
+        text: bool = True,
+        device: str | None = None,
+        progress: bool = False,
+        **features: Any,
+    ) -> None:
+        for key in features:
+            check_name(key, set(field_names(FeatureSettings)) - {"tracks_from", "views"}, "a feature setting")
+        changes = {key: value for key, value in features.items() if value is not None}
+        self._text, self._reporter = text, Reporter(progress)
+        self._machine = Machine.pick(MachineSettings(device=device or "auto"))
+        self._episode: Episode | None = None
+        self._run = run = run if run is None or isinstance(run, Run) else open_run(Path(run))
+        if run is None:
+            settings = resolve({})
+            kinds = [KIND_OF[array] for array in METHODS[settings.method].reads(settings.head)]
+            recipe = Recipe(settings=FeatureSettings.preset(preset or "lite", **changes))
+            self._features = ClipFeatures(recipe, kinds, self._machine.device)
+            return
+        if preset is not None:
+            raise UsageError(f"The run {run.path} has its own feature settings. Leave out --preset.")
+        self._head = run.head(self._machine.device)
+        self._features = ClipFeatures.of_run(run, changes, self._machine.device)
+        if not run.finished:
+            self._reporter.say(f"{run.path} is unfinished; its best weights so far are used.")
+
+    @property
+    def classes(self) -> list[str]:
+        """In order of name, as in every `Prediction.scores`."""
+        return list(self._fitted.classes)
+
+    def fit(self, support: PathLike | Mapping[str, Paths], *, on_error: OnError | None = None) -> Self:
+        """Take the examples: a folder with a subfolder for each class, or each class's clips by its name.
+
+        A clip is a video or a folder of frames. One that cannot be read raises `VideoError`; given
+        `on_error`, that is called with the error and the clip is left out.
+        """
+        clips, kept = find_support(support), KeptFeatures(self._features)
+        model = self._model(list(clips), kept)
+        names = [name for name, paths in clips.items() for _ in paths]
+        sources = [Source(path) for paths in clips.values() for path in paths]
+        contents = [kept.content(source) for source in sources]
+        parts, usable = [], []
+        with closing(kept.extract(sources, contents)) as results:
+            for indices, group in self._usable("Support", results, len(sources), on_error):
+                parts.append(embed_clips(model, group, [names[index] for index in indices]))
+                usable += indices
+        if lost := sorted(clips.keys() - {names[index] for index in usable}):
+            raise FsarError(
+                f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
+            )
+        label_of = {name: label for label, name in enumerate(clips)}
+        self._episode = Episode(model, parts, [label_of[names[index]] for index in usable])
+        self._support = [(names[index], sources[index], contents[index]) for index in usable]
+        return self
+
+    def predict(
+        self,
+        videos: Paths,
+        *,
+        window: float | None = None,
+        stride: float | None = None,
+        on_error: OnError | None = None,
+    ) -> list[Prediction]:
+        """A prediction for each video, in order, or with `window` for each stretch of that many seconds.
+
+        Windows start `stride` seconds apart, by default half a window. `on_error` is as in `fit`.
+        """
+        episode, windows = self._fitted, Windows.given(window, stride)
+        sources: list[Source] = []
+        for path in listed(videos):
+            try:
+                sources += windows.cut(path) if windows else [Source(path)]
+            except VideoError as error:
+                _report(error, on_error)
+        predictions = []
+        with closing(self._features.extract(sources, len(sources))) as results:
+            for indices, group in self._usable("Predicting", results, len(sources), on_error):
+                for index, scores in zip(indices, episode.probabilities(group), strict=True):
+                    predictions.append(self._prediction(sources[index], scores))
+        return predictions
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """Label each support clip as a classifier fitted without it would. No video is read again."""
+        episode = self._fitted
+        names, sources, contents = zip(*self._support, strict=True)
+        left_out = sorted(episode.left_out(contents), key=lambda pair: pair[0])
+        predictions = [(names[clip], self._prediction(sources[clip], scores)) for clip, scores in left_out]
+        return LeaveOneOut(predictions=predictions, untested=sorted({*names} - {n for n, _ in predictions}))
+
+    @property
+    def _fitted(self) -> Episode:
+        if self._episode is None:
+            raise UsageError("This classifier has no examples yet. Call `fit` first.")
+        return self._episode
+
+    def _model(self, classes: list[str], kept: KeptFeatures) -> Model:
+        """The head for these classes, with their names if those are to be used and mean something."""
+        run, layers = self._run, {kind: kind for kind in self._features.records}
+        can_read = run is None or self._head.uses_class_names
+        meaningless = placeholder(classes) if can_read and self._text else None
+        named = can_read and self._text and meaningless is None
+        if run is not None and isinstance(self._head, ClipZeroShot) and not named:
+            raise UsageError(
+                f"{run.path} is a run of {run.method}, which goes by the class names alone. Name each class "
+                "after its action and leave out --no-text, or use another run."
+            )
+        if meaningless is not None:
+            self._reporter.say(f"Class names are not used, since {meaningless!r} does not name an action.")
+        text = None
+        if named or (run is not None and can_read):
+            text = kept.text([words(name) if named else NEUTRAL_PROMPT for name in classes])
+        cache = HeldCache(self._features, classes, text)
+        if run is None:
+            return Model.new(cache, layers, resolve({"text": named}), self._machine)
+        return Model(method=run.method, head=self._head, cache=cache, layers=layers, machine=self._machine)
+
+    def _usable(
+        self, title: str, results: Iterable[Result | VideoError], count: int, on_error: OnError | None
+    ) -> Iterator[tuple[Sequence[int], Sequence[Result]]]:
+        """The results that are no errors, with their indices, a batch at a time."""
+
+        def each() -> Iterator[tuple[int, Result]]:
+            with self._reporter.task(title, count, "clips") as advance:
+                for index, result in enumerate(results):
+                    advance(1)
+                    if isinstance(result, VideoError):
+                        _report(result, on_error)
+                    else:
+                        yield index, result
+
+        for group in groups(each(), _EMBEDDED_AT_ONCE):
+            yield [index for index, _ in group], [result for _, result in group]
+
+    def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:
+        scores = dict(zip(self._fitted.classes, probabilities.tolist(), strict=True))
+        return Prediction(video=source.path, scores=scores, start=source.start, end=source.end)
+
+
+def _report(error: VideoError, on_error: OnError | None) -> None:
+    if on_error is None:
+        raise error
+    on_error(error)

@@ -1,0 +1,124 @@
+"""The features of clips that belong to no cache, by the same lanes and models as `fsar extract`."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+
+from fsar.errors import FsarError, VideoError
+from fsar.hardware import pick_precision
+from fsar.jobs.plan import Job, TaskRow
+from fsar.jobs.shard import Result, ShardWorker
+from fsar.pipeline.extractor import Extractor
+from fsar.pipeline.layers import Recipe, settings_of
+from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.video.decode import require_decoder
+from fsar.stores import schema
+from fsar.stores.listing import Source
+from fsar.stores.manifest import Commit
+from fsar.stores.schema import LayerName
+from fsar.train.runs import Run
+
+_TIMEOUT = 60.0
+_BATCHES_AHEAD = 16
+
+_T = TypeVar("_T")
+
+
+def groups(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
+    rest = iter(items)
+    while group := list(islice(rest, size)):
+        yield group
+
+
+class ClipFeatures:
+    """Computes some kinds of layer. Each model is loaded when it is first needed, and then stays."""
+
+    def __init__(self, recipe: Recipe, kinds: Iterable[str], device: torch.device) -> None:
+        settings = recipe.settings
+        require_decoder(settings.decoder)
+        self.recipe = replace(
+            recipe, settings=replace(settings, precision=settings.precision or pick_precision(device))
+        )
+        self.records = {kind: self.recipe.record(LayerName(kind)) for kind in sorted(set(kinds))}
+        self._extractor = Extractor(self.recipe, device)
+
+    @classmethod
+    def of_run(cls, run: Run, changes: Mapping[str, Any], device: torch.device) -> "ClipFeatures":
+        """The features that a run was trained on. `changes` may say where its weights now are."""
+        if run.layers.get("motion", {}).get("tracker") == "published":
+            raise FsarError(
+                f"The run {run.path} was trained on published tracks, and new videos have none. Train a run "
+                "on a cache extracted without --tracks-from, or leave the run out."
+            )
+        recorded = next(iter(run.layers.values()))
+        # bfloat16 is a choice of speed, which other hardware makes anew.
+        exact = any(run.layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
+        base = FeatureSettings.preset("lite", precision="float32" if exact else None)
+        recipe = Recipe(
+            settings=replace(settings_of(run.layers, base), **changes), fps=recorded.get("fps", Recipe.fps)
+        )
+        try:
+            features = cls(recipe, run.layers, device)
+        except FsarError as error:
+            raise FsarError(f"The run {run.path} needs the models that it was trained on. {error}") from error
+        for kind, record in features.records.items():
+            if difference := schema.differences(schema.features(record), schema.features(run.layers[kind])):
+                raise FsarError(
+                    f"The run {run.path} was trained on other weights or settings than these: in the {kind} "
+                    f"layer, {difference}. Name the weights that it was trained on (--dino, --clip, "
+                    "--clip-weights, --tracker-weights), or train a new run."
+                )
+        return features
+
+    def text(self, prompts: Sequence[str]) -> NDArray[Any]:
+        """(classes, P, D)."""
+        return self._extractor.constant("text", prompts)
+
+    def extract(self, sources: Iterable[Source], count: int) -> Generator[Result | VideoError]:
+        """Each of the `count` sources' arrays, or why it has none, in order. Few are held at a time."""
+        layers = tuple(map(LayerName, self.records))
+        job = Job(
+            cache="",
+            holder="",
+            recipe=self.recipe,
+            paths={layer: layer.kind for layer in layers},
+            records={},
+            videos=count,
+            timeout=_TIMEOUT,
+        )
+        rows = (
+            TaskRow(row=index, id=source.path, source=source, layers=layers, has_patches=False)
+            for index, source in enumerate(sources)
+        )
+        with closing(_Worker(job, self._extractor)) as worker:
+            yield from worker.stream(rows)
+
+
+class _Worker(ShardWorker):
+    """Hands its results back, where a shard worker writes them."""
+
+    def __init__(self, job: Job, extractor: Extractor) -> None:
+        super().__init__(job, str(extractor.device))
+        self._extractor = extractor
+
+    def stream(self, rows: Iterable[TaskRow]) -> Iterator[Result | VideoError]:
+        queue: deque[Future[list[Result | VideoError]]] = deque()
+        for batch in groups(rows, self._batch):
+            queue.append(self._lanes.submit(self._outcomes, batch))
+            if len(queue) > _BATCHES_AHEAD:
+                yield from queue.popleft().result()
+        while queue:
+            yield from queue.popleft().result()
+
+    def _outcomes(self, rows: Sequence[TaskRow]) -> list[Result | VideoError]:
+        commit = Commit()
+        results = self._extract(rows, commit, lambda: None)
+        reasons = {row: reason for failed in commit.failed.values() for row, reason in failed.items()}
+        return [VideoError(reasons[row.row]) if row.row in reasons else results[row.row] for row in rows]

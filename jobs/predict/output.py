@@ -1,0 +1,42 @@
+"""Predictions as a table for a terminal, and as CSV."""
+
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+from fsar.jobs.predict.results import Prediction
+from fsar.jobs.tables import to_csv
+
+_CLASSES_SHOWN = 5
+
+
+def printable(text: str) -> str:
+    """Text with what a terminal would obey (controls, changes of direction) spelled out."""
+    return re.sub(
+        r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text
+    )
+
+
+def as_table(predictions: Sequence[Prediction], *, timeline: bool) -> str:
+    """A line for each prediction, with the most likely classes first."""
+    rows = [["Video", *(["Start", "End"] if timeline else []), "Label", "Probability", "Others"]]
+    for each in predictions:
+        (_, best), *others = sorted(each.scores.items(), key=lambda pair: -pair[1])[:_CLASSES_SHOWN]
+        span = [_clock(seconds) for seconds in (each.start, each.end) if seconds is not None]
+        rest = ", ".join(f"{name} {probability:.1%}" for name, probability in others)
+        rows.append([printable(cell) for cell in (each.video, *span, each.label, f"{best:.1%}", rest)])
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    return "".join("  ".join(map(set_cell_size, row, widths)).rstrip() + "\n" for row in rows)
+
+
+def as_csv(predictions: Sequence[Prediction], classes: Sequence[str], *, timeline: bool) -> str:
+    """A class's column is `p(NAME)`, since a class may be called `start` or `label`."""
+    fixed = ["video", *(["start", "end"] if timeline else []), "label"]
+    rows = [[*(getattr(each, name) for name in fixed), *each.scores.values()] for each in predictions]
+    return to_csv([*fixed, *(f"p({name})" for name in classes)], rows)
+
+
+def _clock(seconds: float) -> str:
+    minutes, hundredths = divmod(round(seconds * 100), 6000)
+    return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"

@@ -1,0 +1,66 @@
+"""What a classifier answers, and how far to trust it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+_Z = 1.96
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    video: str
+    """The path as it was given."""
+    scores: dict[str, float]
+    """Each class's probability. They sum to 1."""
+    start: float | None = None
+    end: float | None = None
+    """Seconds, for a window of a timeline."""
+
+    @property
+    def label(self) -> str:
+        """The most likely class."""
+        return max(self.scores, key=self.scores.__getitem__)
+
+    def to_json(self) -> dict[str, Any]:
+        span = {} if self.start is None else {"start": self.start, "end": self.end}
+        return {"video": self.video, **span, "label": self.label, "scores": self.scores}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaveOneOut:
+    """Each support clip, labelled by the others."""
+
+    predictions: Sequence[tuple[str, Prediction]] = field(repr=False)
+    """The true class and the answer, for each clip that could be left out."""
+    untested: Sequence[str]
+    """Classes with a single clip, which would have no example without it."""
+
+    @property
+    def correct(self) -> int:
+        return sum(truth == prediction.label for truth, prediction in self.predictions)
+
+    @property
+    def accuracy(self) -> float | None:
+        """In percent. None where no class has two different clips."""
+        return 100 * self.correct / len(self.predictions) if self.predictions else None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval of the accuracy, in percent, which holds up for a handful of clips."""
+        count, correct = len(self.predictions), self.correct
+        spread = _Z * (correct * (count - correct) / max(count, 1) + _Z**2 / 4) ** 0.5
+        low, high = (100 * (correct + _Z**2 / 2 + side * spread) / (count + _Z**2) for side in (-1, 1))
+        return max(0.0, low), min(100.0, high)
+
+    def __str__(self) -> str:
+        if self.accuracy is None:
+            return "There is no leave-one-out accuracy: it needs a class with at least two different clips."
+        low, high = self.interval
+        chance = 100 / len(self.predictions[0][1].scores)
+        untested = f" Not tested, having one clip each: {', '.join(self.untested)}." if self.untested else ""
+        return (
+            f"Leave-one-out accuracy on the support set: {self.accuracy:.1f}% ({self.correct} of "
+            f"{len(self.predictions)} clips; 95% interval {low:.0f} to {high:.0f}%; chance {chance:.0f}%)."
+            + untested
+        )

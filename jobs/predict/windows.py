@@ -1,0 +1,48 @@
+"""Cut a long video into the clips of a timeline."""
+
+import math
+from dataclasses import dataclass
+
+from fsar.errors import UsageError, VideoError
+from fsar.pipeline.video.clip import MAX_SECONDS
+from fsar.pipeline.video.decode import duration
+from fsar.stores.listing import Source
+
+SHORTEST = 0.1
+MAX_WINDOWS = 200_000
+_SLACK = 0.05
+"""Seconds at a video's end that get no window of their own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Windows:
+    """In seconds."""
+
+    window: float
+    stride: float | None = None
+    """From one window's start to the next. None: half a window."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not SHORTEST <= value <= MAX_SECONDS:
+                raise UsageError(f"--{name} is {value:g}; give from {SHORTEST} to {MAX_SECONDS} seconds.")
+
+    @classmethod
+    def given(cls, window: float | None, stride: float | None) -> "Windows | None":
+        """None where whole videos are asked for."""
+        if window is None and stride is not None:
+            raise UsageError("--stride is the step between windows, so it needs --window.")
+        return None if window is None else cls(window=window, stride=stride)
+
+    def cut(self, path: str) -> list[Source]:
+        """Windows of full length, the last ending with the video. A shorter video is one window."""
+        total, stride = duration(Source(path)), self.stride or self.window / 2
+        last = max(total - self.window, 0.0)
+        count = math.ceil((last - _SLACK) / stride) if last > _SLACK else 0
+        if count >= MAX_WINDOWS:
+            raise VideoError(
+                f"{path} would take {count + 1:,} windows, over the limit of {MAX_WINDOWS:,}. Give a longer "
+                "--stride."
+            )
+        starts = [*(index * stride for index in range(count)), last if count else 0.0]
+        return [Source(path, round(start, 3), round(min(start + self.window, total), 3)) for start in starts]
