@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fsar.errors import CacheError, FsarError, UsageError
+from fsar.jobs.pool import require_lasting
 from fsar.jobs.sweep_file import Data, Row, Sweep, read_sweep
 from fsar.jobs.sweep_table import Entry, Table
 from fsar.stores.cache import Cache, open_cache
@@ -155,7 +156,9 @@ def plan_sweep(
     sweep = replace(sweep, data=_replaced_data(sweep, caches)) if caches else sweep
     if not sweep.data:
         raise UsageError(f"The sweep {file} names no data. Give --cache DIR, or add a [[data]] to it.")
-    cells, commands, parent = [], {}, Path(out).expanduser().resolve()
+    require_lasting({"--out": out} | {f"The cache of {data.name}": data.cache for data in sweep.data})
+    cells, parent = [], Path(out).expanduser().resolve()
+    commands: dict[str, None] = {}
     for data in sweep.data:
         cache = open_cache(data.cache) if read_manifest(locate(data.cache)) else None
         if cache is None:

@@ -101,7 +101,8 @@ def _check(sweep: Sweep) -> None:
     for what, names in lists.items():
         if twice := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"The {what} {twice[0]!r} is there twice. Rename or remove one.")
-    if any("seed" in each.settings for each in (sweep, *sweep.data, *sweep.row)):
+    settings = [sweep.settings, *(each.settings for each in sweep.data), *(r.settings for r in sweep.row)]
+    if any("seed" in each for each in settings):
         raise UsageError("Give the seeds as `seeds = [0, 1, 2]` at the top, not among the settings.")
     for row in (*sweep.row, *sweep.quoted):
         for dataset, figures in row.published.items():

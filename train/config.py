@@ -18,6 +18,7 @@ from fsar.errors import UsageError
 T = TypeVar("T")
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
+    ".toml": tomllib.loads,
     ".json": json.loads,
     ".yaml": yaml.safe_load,
     ".yml": yaml.safe_load,
@@ -28,7 +29,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
     """The table in a TOML file, or in a YAML or JSON file with that extension."""
     path = Path(path)
     try:
-        values = _PARSERS.get(path.suffix.lower(), tomllib.loads)(path.read_text(encoding="utf-8-sig"))
+        values = _PARSERS.get(path.suffix.lower(), _PARSERS[".toml"])(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise UsageError(f"Cannot read the settings in {path}: {' '.join(str(error).split())}.") from error
     if not isinstance(values, dict | None):

@@ -64,7 +64,8 @@ def command_to_add(cache: Cache, wanted: Wanted) -> str:
         asked["--clip"] = have["--clip"]  # those tokens are another CLIP's, so these need a variant
     paths = [row.path for row in cache.manifest.rows if not row.retired]
     partial = cache.failed or len(paths) < sum(cache.manifest.official.values())
-    source = [cache.dataset, "--data", os.path.commonpath(paths), "--cache", str(cache.location)]
+    data = "FILE.csv" if cache.dataset == "csv" or not paths else os.path.commonpath(paths)
+    source = [cache.dataset, "--data", data, "--cache", str(cache.location)]
     return _command(source + ["--allow-missing"] * bool(partial), have, asked)
 
 

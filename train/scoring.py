@@ -139,7 +139,7 @@ def _episode_bytes(head: Head, embedded: Embedded, ways: int, shots: int) -> int
 
 
 def _rows(values: Tensor, index: Tensor) -> Tensor:
-    return values.index_select(0, index.flatten()).unflatten(0, index.shape)
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
 def _mean_of(values: Tensor, index: Tensor) -> Tensor:

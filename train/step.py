@@ -117,11 +117,13 @@ class Stepper:
             own_text = None if text is None else text[labels[:count]]
             support = head.as_support({name: value[:count] for name, value in encoded.items()}, own_text)
             query = head.as_query({name: value[count:] for name, value in encoded.items()})
-            prototypes = head.prototypes({n: v.unflatten(0, shape) for n, v in widened(support).items()})
+            prototypes = head.prototypes(
+                {n: torch.unflatten(v, 0, shape) for n, v in widened(support).items()}
+            )
             auxiliary = head.auxiliary_loss(encoded, labels, text)
         logits = head.score(
             widened(prototypes),
-            {name: value.unflatten(0, (episodes, -1)) for name, value in widened(query).items()},
+            {name: torch.unflatten(value, 0, (episodes, -1)) for name, value in widened(query).items()},
             None if text is None else text[labels[:count].view(shape)[..., 0]],
         ).flatten(0, 1)
         truth = self._truth.repeat(episodes)

@@ -1,0 +1,23 @@
+"""Short training runs."""
+
+import torch
+
+from fsar.train.progress import Reporter
+from fsar.train.runs import WEIGHTS
+from fsar.train.training import Job
+
+BRIEF = {"steps": 4, "queries": 1, "validations": 2, "val_episodes": 50, "precision": "float32"}
+
+
+def brief_run(cache, out, **settings):
+    """A trained run without test scores."""
+    return Job(cache, BRIEF | settings, out).run(Reporter(False))
+
+
+def same_weights(a, b):
+    first, second = (run.read_tensors(WEIGHTS) for run in (a, b))
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
