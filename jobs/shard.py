@@ -14,6 +14,7 @@ from typing import Any
 import cv2
 import torch
 from numpy.typing import NDArray
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from fsar.errors import VideoError
 from fsar.hardware import keep_freed_memory, pick_device
@@ -62,7 +63,7 @@ class ShardWorker:
 
     def run(self, task: Task, advance: Callable[[], None] = lambda: None) -> Commit:
         """Write what the task asks for, calling `advance` after each video. The caller commits the result."""
-        commit, paths, size = Commit(), self._job.paths, self._batch
+        commit, size = Commit(), self._batch
         constants = {
             layer: self._lanes.submit(self._constant, name, task) for layer, name in task.constants.items()
         }
@@ -71,7 +72,14 @@ class ShardWorker:
         for part in self._lanes.map(lambda rows: self._extract(rows, commit, advance), batches):
             results |= part
         values = {layer: future.result() for layer, future in constants.items()}
-        self._location.require_holder(self._job.holder)
+        with self._location.writing(self._job.holder):
+            self._write(task, results, values, commit)
+        return commit
+
+    def _write(
+        self, task: Task, results: dict[int, Result], values: dict[LayerName, NDArray[Any]], commit: Commit
+    ) -> None:
+        paths = self._job.paths
         for layer, name in task.constants.items():
             commit.constants[paths[layer]] = {
                 name: write_constant(self._location, paths[layer], name, values[layer])
@@ -82,16 +90,25 @@ class ShardWorker:
                     shard = {row: arrays[array] for row, arrays in rows.items()}
                     write_shard(self._location, path, array, shard, keep_others=layer in task.partly_written)
                 commit.written[path] = sorted(rows)
-        return commit
 
     def close(self) -> None:
         """Stop the decoders now, and the tasks in flight at their next step."""
         self._closed = True
         self._lanes.shutdown(wait=False, cancel_futures=True)
+        # One video can keep a model busy for minutes on a CPU, so a lane stops at the model's next layer.
+        with register_module_forward_pre_hook(self._stop_own_lane):
+            self._close_decoders()
+            self._lanes.shutdown()
+        self._close_decoders()  # any that a lane started meanwhile
+        torch.set_num_threads(self._torch_threads)
+
+    def _close_decoders(self) -> None:
         for decoder in self._decoders:
             decoder.close()
-        self._lanes.shutdown()
-        torch.set_num_threads(self._torch_threads)
+
+    def _stop_own_lane(self, *_: object) -> None:
+        if hasattr(self._lane, "decoder"):
+            raise CancelledError
 
     def _open_lane(self, threads: int) -> None:
         torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
@@ -127,10 +144,9 @@ class ShardWorker:
 
         requests: dict[TaskRow, Request] = {}
         for row in rows:
+            # First, so that a change to the file from here on shows next time.
+            commit.digests[row.row] = digest(row.source)
             self._stop_if_closed()
-            commit.digests[row.row] = digest(
-                row.source
-            )  # first, so that a change from here on shows next time
             with failing_alone(row):
                 requests[row] = self._decode(row)
         with self._models:
@@ -139,7 +155,7 @@ class ShardWorker:
         results = {}
         for row, finish in zip(requests, finishers, strict=True):
             with failing_alone(row):
-                results[row.row] = finish()
+                results[row.row] = self._finish(row, finish)
                 advance()
         return results
 
@@ -164,21 +180,32 @@ class ShardWorker:
         """Run the models. A batch that runs out of memory is halved, and a video that does fails alone."""
         try:
             return self._extractor.start(batch)
-        except (MemoryError, RuntimeError) as error:
-            if not isinstance(error, MemoryError | torch.OutOfMemoryError) and "allocate memory" not in str(
-                error
-            ):
+        except Exception as error:
+            if not _out_of_memory(error):
                 raise
         torch.cuda.empty_cache()
-        if len(batch) > 1:
-            half = self._batch = len(batch) // 2
-            return self._start(batch[:half]) + self._start(batch[half:])
-        message = (
-            f"{batch[0].source.path} does not fit in the memory of {self._extractor.device}. Free some, or "
-            "use fewer workers on each device, and run the same command again."
+        if len(batch) == 1:
+            return [_too_large]
+        half = self._batch = len(batch) // 2
+        return self._start(batch[:half]) + self._start(batch[half:])
+
+    def _finish(self, row: TaskRow, finish: Finisher) -> Result:
+        try:
+            return finish()
+        except Exception as error:
+            if not _out_of_memory(error):
+                raise
+        raise VideoError(
+            f"{row.source.path} does not fit in the memory of {self._extractor.device}. Free some, or use "
+            "fewer workers on each device, and run the same command again."
         )
 
-        def out_of_memory() -> Result:
-            raise VideoError(message)
 
-        return [out_of_memory]
+def _too_large() -> Result:
+    raise MemoryError
+
+
+def _out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch and OpenCV say so only in the words of an ordinary error."""
+    words = ("allocate memory", "Insufficient memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(w in str(error) for w in words)

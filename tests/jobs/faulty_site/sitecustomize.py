@@ -1,0 +1,26 @@
+"""With this folder on the path, decoding a video obeys the file `orders/STEM` beside the data's folder."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+if "fsar.pipeline.video.child" in sys.orig_argv:
+    from fsar.pipeline.video import decode
+
+    def obedient(source, fps, progress, real=decode.DECODERS["pyav"]):
+        video = Path(source.path)
+        order = video.parents[3] / "orders" / video.stem
+        with (video.parents[3] / "decoded").open("a") as log:
+            log.write(f"{video.stem} {os.getppid()} {os.environ.get('CUDA_VISIBLE_DEVICES') or '-'}\n")
+        fault = order.read_text() if order.exists() else None
+        if fault == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while fault == "hang" or (fault == "wait" and order.exists()):
+            time.sleep(0.05)
+            if fault == "wait":
+                progress()
+        return real(source, fps, progress)
+
+    decode.DECODERS["pyav"] = obedient
