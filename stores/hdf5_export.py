@@ -2,9 +2,11 @@
 
 import fcntl
 import json
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -52,13 +54,9 @@ def export_cache(
                 f"{file} will take {decimal(needed)}, and its disk has {decimal(int(free))} free. Make room, "
                 "or export one --split or --layer at a time."
             )
-        try:
-            # From 1.10 on, HDF5 checksums its own structures.
-            with h5py.File(draft, "w", libver=("v110", "v110"), locking=False) as out:
-                _write(source, part, rows, out)
-        except (OSError, RuntimeError) as error:
-            reason = " ".join(str(error).split())
-            raise FsarError(f"{file} was not written: {reason}. Mend that and export again.") from error
+        # From version 1.10 on, HDF5 checksums its own structures.
+        with h5py.File(draft, "w", libver=("v110", "v110")) as out:
+            _write(source, part, rows, out, draft)
         _require_vacant(file, overwrite)
     return Exported(
         file=str(file),
@@ -76,22 +74,53 @@ def _require_vacant(file: Path, overwrite: bool) -> None:
         raise FsarError(f"{file} exists. Name another file, or pass --overwrite to replace it.")
 
 
-@contextmanager
-def _drafting(file: Path) -> Iterator[Path]:
-    """The draft has one name, so that the next export takes over what a killed one left."""
-    draft = file.with_name(file.name + PARTIAL)
-    with draft.open("ab") as lock:
+class _Draft(FileIO):
+    """Keeps a failed write from HDF5, which would crash the process over it, until `require_written`."""
+
+    def __init__(self, file: Path) -> None:
+        # One name, so that the next export takes over what a killed one left.
+        self.target, self.path = file, file.with_name(file.name + PARTIAL)
+        self._failure: OSError | None = None
+        super().__init__(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            while left:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self._failure = error
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self._failure = error
+            return 0
+
+    def require_written(self) -> None:
+        if self._failure:
+            raise FsarError(
+                f"{self.target} was not written: {self._failure.strerror}. Make room, or name another disk."
+            )
+
+
+@contextmanager
+def _drafting(file: Path) -> Iterator[_Draft]:
+    with _Draft(file) as draft:
+        try:
+            fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FsarError(f"Another job is writing {file}. Wait for it, or name another file.") from None
         try:
-            lock.truncate(0)
+            draft.truncate(0)
             yield draft
-            flush(draft)
-            draft.replace(file)
+            draft.require_written()
+            os.fsync(draft.fileno())
+            draft.path.replace(file)
         except BaseException:
-            draft.unlink(missing_ok=True)
+            draft.path.unlink(missing_ok=True)
             raise
     flush(file.parent)
 
@@ -122,7 +151,7 @@ def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> t
     return part, rows
 
 
-def _write(cache: Cache, part: Manifest, rows: list[int], out: Any) -> None:
+def _write(cache: Cache, part: Manifest, rows: list[int], out: Any, draft: _Draft) -> None:
     def write_whole(name: str, value: NDArray[Any]) -> None:
         out[name], out[f"{CHECKSUMS}/{name}"] = value, np.uint32(checksum(value))
 
@@ -148,6 +177,7 @@ def _write(cache: Cache, part: Manifest, rows: list[int], out: Any) -> None:
                 values = read_sound_shard(cache.location, cache.layers[name].path, array, spec, chosen)
                 dataset, sums = arrays[f"{name}/{array}"]
                 dataset[start:stop], sums[start:stop] = values, [checksum(each) for each in values]
+        draft.require_written()
 
     scan("Exporting", (rows[index] for index in part.held()), write_shard)
     for name, (_, sums) in arrays.items():

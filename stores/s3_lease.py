@@ -32,8 +32,8 @@ class Lease:
     def take(self) -> bool:
         """False where another holder lives."""
         self._etag, seen = self._look()
-        if seen.get("holder"):
-            seconds = float(seen.get("seconds", SECONDS))
+        # Without a length it is a folder's lock, which came along when the cache was copied here.
+        if seen.get("holder") and (seconds := seen.get("seconds")):
             say(f"The cache is locked. Watching for up to {seconds:g} s whether that job still runs.")
             etag, end, over = self._etag, time.monotonic() + seconds, False
             while etag == self._etag and not over:
