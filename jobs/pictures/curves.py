@@ -8,6 +8,8 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+TITLES = {"accuracy": "Accuracy, %", "loss": "Loss"}
+
 _MUTED = "#667085"
 _STYLE = {
     "font.size": 9,
@@ -20,32 +22,36 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.grid.axis": "y",
+    "axes.axisbelow": True,
     "grid.color": "#eef0f3",
     "svg.hashsalt": "fsar",  # the same page for the same runs
 }
 
 
-def plot_curves(curves: Mapping[str, Sequence[tuple[int, float]]], kept: int | None, colour: str) -> bytes:
-    """Accuracy above loss, by step, with a line at the step whose weights were `kept`."""
+def plot_curve(
+    curves: Mapping[str, Sequence[tuple[int, float]]], measure: str, kept: int | None, colour: str
+) -> bytes:
+    """The `measure`, accuracy or loss, by step, with a line at the step whose weights were `kept`."""
     with style.context(["default", _STYLE]):
-        figure = Figure(figsize=(4.6, 3.7))
-        figure.subplots_adjust(left=0.14, right=0.97, bottom=0.12, top=0.9, hspace=0.15)
-        above, below = figure.subplots(2, sharex=True, height_ratios=(3, 2))
-        for axes, measure, title in ((above, "accuracy", "accuracy, %"), (below, "loss", "loss")):
-            axes.set_ylabel(title)
-            axes.yaxis.set_label_coords(-0.115, 0.5)
-            if points := curves.get(f"train/{measure}"):
-                axes.plot(*np.transpose(points), color="#b4bcc8", linewidth=1, label="training")
-            if points := curves.get(f"val/{measure}"):
-                axes.plot(*np.transpose(points), "o-", color=colour, markersize=3.5, label="validation")
-            if kept is not None:
-                axes.axvline(kept, color="#1d2433", linewidth=1, linestyle=":", label="weights kept")
-        if "val/ci95" in curves:
-            (steps, accuracy), (_, half) = (np.transpose(curves[f"val/{n}"]) for n in ("accuracy", "ci95"))
-            above.fill_between(steps, accuracy - half, accuracy + half, color=colour, alpha=0.18, linewidth=0)
-        above.legend(loc="lower left", bbox_to_anchor=(-0.02, 1), ncols=3, frameon=False)
-        below.set_xlabel("step")
-        below.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        figure = Figure(figsize=(4.8, 2.2))
+        axes = figure.add_axes((0.115, 0.19, 0.865, 0.66), xlabel="step")
+        axes.plot(*np.transpose(curves[f"train/{measure}"]), color="#aab3c0", linewidth=1, label="training")
+        if f"val/{measure}" in curves:
+            steps, values = np.transpose(curves[f"val/{measure}"])
+            axes.plot(steps, values, "o-", color=colour, markersize=3.5, label="validation")
+            if measure == "accuracy":
+                half = np.transpose(curves["val/ci95"])[1]
+                axes.fill_between(steps, values - half, values + half, color=colour, alpha=0.18, linewidth=0)
+        if kept is not None:
+            axes.axvline(kept, color="#1d2433", linewidth=1, linestyle=":", label="kept")
+        low, high = axes.get_ylim()
+        if measure == "accuracy":  # ten points or more, so that a flat curve looks flat
+            axes.set_ylim(max(min(low, high - 10), -1), min(high + 1, 101))
+        else:
+            axes.set_ylim(bottom=0)
+        figure.text(0.01, 0.91, TITLES[measure], color="#1d2433", weight="bold")
+        figure.legend(loc="upper right", ncols=3, frameon=False, columnspacing=1, handlelength=1.4)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=(1, 2, 5, 10)))
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return svg.getvalue()

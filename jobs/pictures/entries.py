@@ -64,14 +64,15 @@ def gather(runs: Sequence[Run | str | Path], other: Cache | str | Path | None) -
         )
         try:
             _add_from_cache(entry, given or own_cache(run.record.cache), frames_at, rescore=given is not None)
-        except FsarError as error:
+        except (FsarError, OSError) as error:
             entry.left_out.append(
-                f"Its episode and attention need its weights and its cache (`--cache DIR` names one that has "
-                f"moved). {error}"
+                f"All that needs the named cache; any scores here are from the end of training. {error}"
+                if given
+                else f"The episode and the attention. {error} (`--cache DIR` names a cache that has moved.)"
             )
         if not entry.scores:
-            why = "its cache has too few test clips" if run.finished else "its training is unfinished"
-            entry.left_out.insert(0, f"It has no test score, because {why}.")
+            why = "the cache has too few test clips" if run.finished else "training is unfinished"
+            entry.left_out.insert(0, f"The test scores, because {why}.")
         entries.append(entry)
     return entries
 
@@ -95,7 +96,7 @@ def _add_from_cache(
     )
     problems = [video.frames.problem for video in (episode.query, *episode.supports) if video.frames.problem]
     if problems and (episode.levels or episode.attention):
-        entry.left_out.append(f"The frames of {len(problems)} of its episode's 3 clips. {problems[0]}")
+        entry.left_out.append(f"The frames of {len(problems)} of the episode's 3 clips. {problems[0]}")
 
 
 def _ways(pool: Pool) -> int:
@@ -110,4 +111,5 @@ def _names(paths: list[Path]) -> list[str]:
 
 
 def _source(dataset: str, location: str) -> str:
-    return f"{dataset} ({'/'.join(location.split('/')[-2:])})"
+    folder = "/".join(location.split("/")[-2:])
+    return folder if dataset in ("folder", "csv") else f"{dataset} in {folder}"

@@ -50,7 +50,10 @@ class Level:
 
     @property
     def span(self) -> tuple[float, float]:
+        """The ends of its colour scale."""
         values = np.array([each.similarity for each in self.pairings])
+        if values[0].size == 1:  # one token a video: its own range would make any gap look complete
+            return min(float(values.min()), 0), 1
         return float(values.min()), float(values.max())
 
 

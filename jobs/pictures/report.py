@@ -15,7 +15,7 @@ from PIL import Image
 
 from fsar.errors import UsageError
 from fsar.jobs.pictures.comparison import shares, tasks_of, worst_pairs
-from fsar.jobs.pictures.curves import plot_curves
+from fsar.jobs.pictures.curves import TITLES, plot_curve
 from fsar.jobs.pictures.entries import Entry, gather
 from fsar.jobs.pictures.episode import ATTENTION_COLOURS
 from fsar.pipeline.video.clip import Pixels
@@ -41,15 +41,18 @@ def report(
     if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
         raise UsageError(f"Cannot write the report as {path}. Name a file that ends in .html.")
     entries = gather([runs] if isinstance(runs, Run | str | Path) else runs, cache)
+    left_out: dict[str, list[Entry]] = {}
     for entry in entries:
         for reason in entry.left_out:
-            say(f"Left out of {entry.name}: {reason}")
+            left_out.setdefault(reason, []).append(entry)
+    for reason, sharing in left_out.items():
+        say(f"Left out for {', '.join(entry.name for entry in sharing)}: {reason}")
     path = path or entries[0].run.path / "report.html"
-    Folder(path.parent).put(path.name, _render(entries).encode(errors="replace"))
+    Folder(path.parent).put(path.name, _render(entries, left_out).encode(errors="replace"))
     return path
 
 
-def _render(entries: list[Entry]) -> str:
+def _render(entries: list[Entry], left_out: dict[str, list[Entry]]) -> str:
     templates = Environment(
         loader=PackageLoader("fsar.jobs.pictures"),
         autoescape=True,
@@ -66,12 +69,13 @@ def _render(entries: list[Entry]) -> str:
         "worst_pairs": worst_pairs,
     }
     curves = [
-        (entry, _data_uri("svg+xml", plot_curves(points, entry.kept, entry.colour)))
+        (entry, {m: _data_uri("svg+xml", plot_curve(points, m, entry.kept, entry.colour)) for m in TITLES})
         for entry in entries
         if "train/loss" in (points := entry.run.curves)
     ]
     return templates.get_template("page.html").render(
         entries=entries,
+        left_out=left_out,
         sets=tasks_of(entries),
         curves=curves,
         aligned=[entry for entry in entries if entry.episode and entry.episode.levels],

@@ -1,0 +1,70 @@
+"""The episode on the page is evaluation's, and the attention is the transformer's."""
+
+import numpy as np
+import pytest
+import torch
+
+from fsar.jobs.pictures.attention import point_attention
+from fsar.jobs.pictures.episode import first_episode
+from fsar.jobs.pictures.frames import frames_of
+from fsar.train.data import pool_of
+from fsar.train.episodes import draw_episodes
+from fsar.train.scoring import embed, episode_logits
+from fsar.train.training import Job
+from tests.factories.caches import make_cache
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return make_cache(tmp_path_factory.mktemp("episode"), clips=3, noise=2)
+
+
+def untrained(cache, **settings):
+    model = Job(cache, {"device": "cpu", "precision": "float32", **settings}).model()
+    model.head.eval()
+    return model, pool_of(cache, "test", model.layers.values())
+
+
+def follow(model, pool):
+    return first_episode(model, pool, 5, lambda row: frames_of(model.cache, row, "motion"))
+
+
+@pytest.mark.parametrize("method", ["fused", "clip-fsar", "clip-zero-shot"])
+def test_probabilities_are_those_of_evaluation(cache, method):
+    model, pool = untrained(cache, method=method)
+    drawn = draw_episodes(pool, range(1), ways=5, shots=1)
+    indices = (torch.tensor(each) for each in (drawn.classes, drawn.support, drawn.query[..., 0]))
+    logits = episode_logits(model.head, embed(model.head, model.videos(pool)), *indices, model.machine)
+    expected = dict(
+        zip(np.take(pool.classes, drawn.classes[0]), logits[0, 0].softmax(0).tolist(), strict=True)
+    )
+    episode = follow(model, pool)
+    assert episode.probabilities == pytest.approx(expected, abs=1e-4)
+    assert episode.query.id == pool.ids[drawn.query[0, 0, 0]]
+    del expected[episode.query.label]
+    assert [each.label for each in episode.supports] == [episode.query.label, max(expected, key=expected.get)]
+
+
+def test_similarities_are_cosines_of_the_named_videos(cache):
+    episode = follow(*untrained(cache, method="clip-freeze"))
+    rows = [cache.ids.index(video.id) for video in (episode.query, *episode.supports)]
+    frames = cache.read("clip", "frames", rows).astype(float)
+    query, *supports = frames / np.linalg.norm(frames, axis=-1, keepdims=True)
+    for pairing, support in zip(episode.levels[0].pairings, supports, strict=True):
+        np.testing.assert_allclose(pairing.similarity, query @ support.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(("block", "first"), [("released", 1), ("prose", 0)])
+@torch.no_grad()
+def test_attention_equals_torchs_own_in_the_last_block(cache, block, first):
+    model, pool = untrained(cache, method="trokens", block=block, depth=2, heads=2, points=6)
+    (features,) = model.videos(pool).in_order(np.array([0]))
+    space, inputs = model.head.encoder.transformer.blocks[1].space, []
+    with space.norm.register_forward_hook(lambda _, __, out: inputs.append(out[0])):
+        model.head.encode(features)
+    reference = torch.nn.MultiheadAttention(16, 2, batch_first=True)
+    reference.in_proj_weight, reference.in_proj_bias = space.qkv.weight, space.qkv.bias
+    received = reference(*inputs * 3)[1][:, first:, first:].sum(1)
+    expected = 6 * received / received.sum(1, keepdim=True)
+    torch.testing.assert_close(point_attention(model.head, features)[0], expected)
+    assert len(follow(model, pool).attention.frames) == 8

@@ -1,0 +1,163 @@
+"""`fsar report`: what is on the page, for every method and whatever is missing."""
+
+import shutil
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+
+from fsar.jobs.pictures.comparison import tasks_of, worst_pairs
+from fsar.jobs.pictures.entries import gather
+from fsar.jobs.pictures.report import report
+from fsar.stores.writer import open_writer
+from fsar.train.evaluation import evaluate
+from fsar.train.heads import METHODS
+from fsar.train.runs import RESULTS, open_run
+from fsar.train.training import train
+from tests.factories.caches import make_cache
+from tests.factories.runs import BRIEF
+from tests.jobs.test_extract import fsar
+
+SCORES = {"scores", "classes", "confusions"}
+HOSTILE = ["<script>alert(1)</script>", "$x$ & $\\frac", "_hidden", "挥手", '"><img src=x>{{ 7 * 7 }}']
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts = [], []
+        self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(" ".join(self.texts).split())
+        self.sections = {attributes["id"] for tag, attributes in self.tags if tag == "section"}
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+def small_cache(path, **more):
+    return make_cache(
+        path, **{"clips": 3, "noise": 2, "layers": {"motion.grid": {"sampling": "grid"}}} | more
+    )
+
+
+def run_of(cache, out, method):
+    return train(cache, out, method=method, **(BRIEF if METHODS[method].trainable else {}))
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return small_cache(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module")
+def trokens(cache, tmp_path_factory):
+    return run_of(cache, tmp_path_factory.mktemp("runs") / "trokens", "trokens")
+
+
+@pytest.mark.parametrize(
+    ("method", "sections", "said"),
+    [
+        ("fused", {"training", "episode", "attention"}, "Path of motion, velocity 3 in step"),
+        ("trokens", {"training", "episode", "attention"}, "Frames Bi-MHM"),
+        ("tats", {"training", "episode", "attention"}, "Frames Bi-MHM"),
+        ("mvp-shot", {"training", "episode"}, "Velocity 3 OTAM"),
+        ("clip-fsar", {"training", "episode"}, "Frames OTAM"),
+        ("clip-freeze", {"episode"}, "Frames OTAM"),
+        ("dino-freeze", {"episode"}, "Frames Bi-MHM"),
+        ("clip-zero-shot", set(), "not trained"),
+    ],
+)
+def test_each_method_has_the_sections_of_its_parts(cache, tmp_path, method, sections, said):
+    run = run_of(cache, tmp_path / "run", method)
+    assert fsar("report", run.path).stdout == f"{run.path / 'report.html'}\n"
+    page, (score,) = Page(run.path / "report.html"), run.results
+    assert page.sections == SCORES | sections
+    assert said in page.text
+    used = "used" if score.uses_class_names else "not used"
+    assert f"{score.accuracy:.1f}% ± {score.ci95:.1f} class names {used} coverage 100%" in page.text
+    links = [value for _, each in page.tags for key, value in each.items() if key in ("src", "href")]
+    assert all(link.startswith("data:") or link[1:] in page.sections for link in links)
+
+
+def test_names_stay_text(tmp_path):
+    with open_writer(small_cache(tmp_path / "cache").location) as writer:
+        for each, name in zip(writer.manifest.classes[-5:], HOSTILE, strict=True):
+            each.name = name
+        for row in writer.manifest.rows:
+            row.id = f"<script>{row.id}"
+        writer.save()
+    run = run_of(tmp_path / "cache", tmp_path / "<script>_$x$ 走", "trokens")
+    page = Page(report(run))
+    assert {*HOSTILE, run.path.name} <= set(page.texts)
+    assert "script" not in {tag for tag, _ in page.tags}
+    assert all(each["src"].startswith("data:") for tag, each in page.tags if tag == "img")
+
+
+def test_without_the_cache_the_run_folder_still_shows(tmp_path):
+    run = run_of(small_cache(tmp_path / "cache"), tmp_path / "run", "trokens")
+    (tmp_path / "cache").rename(tmp_path / "moved")
+    assert "There is no fsar cache at" in fsar("report", run.path).stderr
+    page = Page(run.path / "report.html")
+    assert page.sections == SCORES | {"training"}
+    assert "Left out of this page A run The episode and the attention" in page.text
+    assert {"episode", "attention"} < Page(report([run], cache=tmp_path / "moved")).sections
+
+
+def test_only_runs_on_the_same_videos_stand_together(cache, trokens, tmp_path):
+    other = small_cache(tmp_path / "other", clips=4)
+    runs = [
+        trokens,
+        run_of(other, tmp_path / "a/run", "clip-freeze"),
+        run_of(cache, tmp_path / "b/run", "clip-freeze"),
+    ]
+    sets = tasks_of(gather([*runs, trokens.path], None))
+    assert [[entry.name for entry, _ in task.scored] for (task,) in sets] == [["trokens", "b/run"], ["a/run"]]
+
+
+def test_another_cache_is_scored_and_the_run_left_as_it_was(trokens, tmp_path):
+    other, before = small_cache(tmp_path / "other", clips=4, seed=1), trokens.results
+    (entry,) = gather([trokens], other)
+    assert entry.scores == evaluate(trokens, other, shots=1) != before == trokens.results
+
+
+def test_a_cache_with_other_features_is_named_on_the_page(trokens, tmp_path):
+    other = small_cache(tmp_path / "other", layers={"appearance": {"weights": "d2"}})
+    page = Page(report([trokens], tmp_path / "page.html", other))
+    assert "holds other features" in page.text
+    assert page.sections == SCORES | {"training"}
+
+
+def test_an_unfinished_run_does_not_look_at_the_test_classes(trokens, tmp_path):
+    shutil.copytree(trokens.path, tmp_path / "run", ignore=shutil.ignore_patterns(RESULTS))
+    page = Page(report(tmp_path / "run"))
+    assert page.sections == {"training", "episode", "attention"}
+    assert "training is unfinished" in page.text
+    assert "val split" in page.text
+    assert "test_1" not in page.text
+
+
+def test_classes_and_mistakes_are_ranked(trokens, tmp_path):
+    confusion = np.eye(200, dtype=int) * 10
+    confusion[7, [7, 150]], confusion[9, [9, 3]], confusion[11, 11] = (1, 3), (6, 4), 0
+    score = replace(trokens.results[0], classes=[f"c{n}" for n in range(200)], confusion=confusion.tolist())
+    assert worst_pairs(score) == [("c7", "c150", 75), ("c9", "c3", 40)]
+    run = open_run(shutil.copytree(trokens.path, tmp_path / "run"))
+    run.write_json(RESULTS, {"scores": [score.to_json(by_class=True)]})
+    page = Page(report(run))
+    assert "Class A run c7 25 c9 60 c0 100" in page.text
+    assert "c7 taken for c150 75.0%" in page.text
+    assert sum(tag == "td" for tag, _ in page.tags) == 199
+
+
+def test_refusals_write_nothing(trokens, tmp_path):
+    record = (trokens.path / "run.json").read_bytes()
+    assert "ends in .html" in fsar("report", trokens.path, "-o", trokens.path / "run.json", status=2).stderr
+    assert (trokens.path / "run.json").read_bytes() == record
+    out = ("-o", tmp_path / "page.html")
+    assert "is not a run" in fsar("report", trokens.path, tmp_path, *out, status=1).stderr
+    assert "no fsar cache" in fsar("report", trokens.path, "--cache", tmp_path, *out, status=1).stderr
+    assert not any(tmp_path.iterdir())
