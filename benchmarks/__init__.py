@@ -1,0 +1,1 @@
+"""Measurements of fsar, run from its checkout."""

@@ -1,0 +1,1 @@
+"""`make bench`: fsar beside the released Trokens code. docs/speed.md gives the method."""

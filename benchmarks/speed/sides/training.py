@@ -1,0 +1,150 @@
+"""Our side of training, evaluation and reading."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from torch import Tensor
+
+from benchmarks.speed.sides.setting import Setting
+from fsar.stores.cache import open_cache
+from fsar.train import evaluation as evaluating
+from fsar.train.data import Batch, Pick, pool_of
+from fsar.train.episodes import Pool
+from fsar.train.heads import METHODS
+from fsar.train.model import Model
+from fsar.train.progress import Reporter
+from fsar.train.recipes import RECIPES
+from fsar.train.scoring import embed, score_episodes
+from fsar.train.step import Stepper
+from fsar.train.training import Job
+
+_LATER_STEPS = 2
+_COPIED_VIDEOS = 320
+"""Enough that no processor's cache holds them."""
+
+
+def steps(setting: Setting, cache: str, method: str, precision: str) -> dict[str, Any]:
+    """What `fsar train` does ahead of the test, streaming from the cache, with a clock around its steps.
+
+    `seconds` is of the steps that the baseline is timed on. `later` and `wait` leave out the very first.
+    """
+    sizes, step, waits, marks = setting.sizes, Stepper.step, [], {}
+    first, compared = sizes.warm_up, sizes.warm_up + sizes.timed
+    settled = max(first, 1)
+    count = max(compared, settled + _LATER_STEPS)
+
+    def waited_for(batches: Iterator[Batch], number: int) -> Iterator[Batch]:
+        while True:
+            start = time.perf_counter()
+            batch = next(batches)
+            waits.append((number, time.perf_counter() - start))
+            yield batch
+
+    def clocked(stepper: Stepper, number: int, batches: Iterator[Batch]) -> Tensor:
+        if number == 0:
+            marks[0] = setting.now()
+        result = step(stepper, number, waited_for(batches, number))
+        if number + 1 in (first, settled, compared, count):
+            marks[number + 1] = setting.now()
+        return result
+
+    recipe = {"recipe": "trokens/hmdb51"} if method == "trokens" else {}
+    values = {"steps": count, "queries": sizes.queries, "validations": 1, "val_episodes": 2, "memory": 0}
+    job = _job(setting, cache, method, precision=precision, **recipe, **values)
+    with patch.object(Stepper, "step", clocked):
+        run = job.run(Reporter(False))
+    model = job.model()
+    return {
+        "seconds": (marks[compared] - marks[first]) / sizes.timed,
+        "later": (marks[count] - marks[settled]) / (count - settled),
+        "wait": sum(seconds for number, seconds in waits if number >= settled) / (count - settled),
+        "flops": 3 * sizes.step_videos * model.flops(model.videos(job.plan.train)),
+        "precision": job.machine.precision,
+        "recipe": RECIPES["trokens/hmdb51"],
+        "run": run.path,
+    }
+
+
+def evaluation(setting: Setting, cache: str, run: str) -> dict[str, Any]:
+    """`fsar eval RUN --shots 1`, from opening the cache and the run to the score."""
+    embedding = []
+
+    def clocked(*arguments: Any) -> Any:
+        start = setting.now()
+        embedded = embed(*arguments)
+        embedding.append(setting.now() - start)
+        return embedded
+
+    start, values = setting.now(), {"device": setting.device}
+    with patch.object(evaluating, "embed", clocked):
+        (score,) = evaluating.evaluate(run, cache, shots=1, episodes=setting.sizes.episodes, settings=values)
+    return {"seconds": setting.now() - start, "embedding": embedding[0], "flops": score.flops * score.videos}
+
+
+def scoring(setting: Setting, cache: str) -> dict[str, Any]:
+    """Each method's seconds at 1 and 5 shots, and those of embedding 100 videos with `trokens`.
+
+    The embeddings of a few videos are repeated to the size of the test split, which changes no time.
+    """
+    methods = {}
+    for method in METHODS:
+        model, pool = _model(setting, cache, method)
+        with model.machine.session():
+            if method == "trokens":
+                hundred = _part(pool, 100)
+                seconds = setting.seconds(partial(embed, model.head, model.videos(hundred)))
+            few = embed(model.head, model.videos(_part(pool, 2)))
+            sides = {side: _repeated(getattr(few, side), len(pool)) for side in ("support", "query")}
+            embedded = replace(few, pool=pool, **sides)
+            score = partial(score_episodes, model.head, embedded, model.machine, ways=5, seed=0)
+            episodes = setting.sizes.episodes
+            methods[method] = [setting.seconds(partial(score, shots=k, episodes=episodes)) for k in (1, 5)]
+    return {"methods": methods, "hundred": seconds * 100 / len(hundred)}
+
+
+def reading(setting: Setting, cache: str) -> dict[str, float]:
+    """Bytes a second: random videos as the trainer gets them, and the same patches copied within memory."""
+    model, pool = _model(replace(setting, device="cpu"), cache, "trokens")
+    pool = _part(pool, _COPIED_VIDEOS)
+    videos, size = model.videos(pool), setting.sizes.step_videos
+    picks = np.array_split(np.random.default_rng(0).permutation(len(pool)), len(pool) // size)
+    held = open_cache(cache).read("appearance", "patches", pool.rows)
+    out = np.ones_like(held[: len(picks[0])])
+
+    def read() -> None:
+        for _ in videos.batches(map(Pick, picks)):
+            pass
+
+    def copy() -> None:
+        for pick in picks:
+            for place, position in zip(out, pick, strict=False):
+                place[...] = held[position]
+
+    with model.machine.session():
+        first, again = setting.seconds(read), setting.best(read, 5)
+    total = len(pool) * videos.video_bytes
+    return {"first": total / first, "read": total / again, "copy": held.nbytes / setting.best(copy, 5)}
+
+
+def _job(setting: Setting, cache: str, method: str, **values: Any) -> Job:
+    return Job(cache, {"method": method, "device": setting.device, **values}, setting.folder() / "run")
+
+
+def _model(setting: Setting, cache: str, method: str) -> tuple[Model, Pool]:
+    job = _job(setting, cache, method)
+    return job.model(), pool_of(job.cache, "test", job.layers.values())
+
+
+def _part(pool: Pool, count: int) -> Pool:
+    """The first videos of a pool, under all its classes."""
+    videos = zip((pool.classes[label] for label in pool.labels), pool.ids, pool.rows.tolist(), strict=True)
+    return Pool.of(pool.split, list(videos)[:count], pool.classes)
+
+
+def _repeated(embedding: Mapping[str, Tensor], count: int) -> dict[str, Tensor]:
+    return {name: values[np.arange(count) % len(values)] for name, values in embedding.items()}
