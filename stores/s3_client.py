@@ -12,7 +12,7 @@ from fsar.errors import CacheError
 
 try:
     import aiohttp
-    import botocore.exceptions as boto
+    import botocore.exceptions as boto  # type: ignore[import-untyped]
     import fsspec.asyn
     import s3fs
 except ImportError as error:

@@ -10,7 +10,9 @@ from fsar.stores.schema import FORMAT, row_bytes
 def summarise(cache: Cache, *, with_rows: bool = False) -> dict[str, Any]:
     """A video counts where the default appearance, motion and clip layers all hold it."""
     manifest = cache.manifest
-    main = [name for name in ("appearance", "motion", "clip") if name in cache.layers] or list(cache.layers)
+    main: list[str] = [name for name in ("appearance", "motion", "clip") if name in cache.layers] or list(
+        cache.layers
+    )
     usable = cache.rows(None, main).tolist() if main else []
     by_split = {split: [row for row in usable if manifest.rows[row].split == split] for split in SPLITS}
     summary: dict[str, Any] = {

@@ -61,8 +61,10 @@ def _statistics_lines(stats: dict[str, Any]) -> list[str]:
         "visible": ".1%",
         "motion": ".2%",
         "clusters": ".1f",
-        "smallest_cluster": ".1f",
-        "largest_cluster": ".1f",
+        "fewest_points": ".1f",
+        "most_points": ".1f",
+        "narrowest": ".1%",
+        "widest": ".1%",
     }
     lines = ["", "split " + "".join(f"{name.partition('_')[0]:>10}" for name in columns) + "  class"]
     for each in (*stats["classes"], stats["all"] | {"split": "all", "label": ""}):

@@ -22,6 +22,7 @@ def cache(tmp_path):
     cluster = np.tile(np.array([0, 0, 0, 7], "int16"), (5, 1))
     tracks[:2] = np.arange(8)[:, None, None] * [0.06, 0.08]  # 0.1 of a side that is 2 long
     tracks[1, 4:, :2], visible[1, 4:, :2] = 9, False  # hidden points do not count, wherever they go
+    tracks[0, :, :3, 1] += [-0.2, 0, 0.2]  # the only cluster of this class with any extent
     cluster[1] = [0, 1, 2, 3]
     visible[2, 1:] = False
     tracks[4, :, 0, 0] = np.arange(8) * 0.16  # one point in four moves; in video 3 none does
@@ -41,9 +42,12 @@ def test_statistics_equal_worked_values(cache):
             "visible": (1 + 3 / 4 + 1 / 8) / 3,
             "motion": 0.05,
             "clusters": (2 + 4 + 2) / 3,
-            "smallest_cluster": 1,
-            "largest_cluster": (3 + 1 + 3) / 3,
-        }
+            "fewest_points": 1,
+            "most_points": (3 + 1 + 3) / 3,
+            "narrowest": 0,
+            "widest": 0.1 * (2 / 3) ** 0.5 / 3,
+        },
+        abs=1e-6,
     )
     assert (test["videos"], test["visible"], test["motion"]) == pytest.approx((2, 1, 0.01))
     assert (stats["all"]["videos"], stats["all"]["motion"]) == pytest.approx((5, 0.03))
@@ -53,7 +57,9 @@ def test_statistics_equal_worked_values(cache):
         "test_01/002": "not a video",
     }
     lines = fsar("info", cache, "--stats").stdout.splitlines()
-    assert ["train", "3", "62.5%", "5.00%", "2.7", "1.0", "2.3", "train_00"] in map(str.split, lines)
+    assert ["train", "3", "62.5%", "5.00%", "2.7", "1.0", "2.3", "0.0%", "2.7%", "train_00"] in map(
+        str.split, lines
+    )
 
 
 def test_tracks_that_are_not_finite_leave_the_json_valid(cache):
@@ -70,7 +76,7 @@ def test_statistics_of_a_variant_of_nothing_and_of_damage(tmp_path):
     assert [each["videos"] for each in found["stats"]["classes"]] == [6, 6, 6]
     assert "motion.grid" in fsar("info", tmp_path / "a", "--stats", "--layer", "clip", status=2).stderr
     make_cache(tmp_path / "b", classes={"test": 1}, unwritten=range(6))
-    assert ["all", "0", *"-----"] in map(
+    assert ["all", "0", *"-------"] in map(
         str.split, fsar("info", tmp_path / "b", "--stats").stdout.splitlines()
     )
 
