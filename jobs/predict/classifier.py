@@ -12,7 +12,7 @@ from fsar.jobs.predict.episode import Episode, embed_clips
 from fsar.jobs.predict.features import ClipFeatures, groups
 from fsar.jobs.predict.held import HeldCache
 from fsar.jobs.predict.kept import KeptFeatures
-from fsar.jobs.predict.names import NEUTRAL_PROMPT, placeholder
+from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
@@ -90,7 +90,8 @@ class Classifier:
         names = [name for name, paths in clips.items() for _ in paths]
         sources = [Source(path) for paths in clips.values() for path in paths]
         contents = [kept.content(source) for source in sources]
-        parts, usable = [], []
+        parts = []
+        usable: list[int] = []
         with closing(kept.extract(sources, contents)) as results:
             for indices, group in self._usable("Support", results, len(sources), on_error):
                 parts.append(embed_clips(model, group, [names[index] for index in indices]))
@@ -148,15 +149,17 @@ class Classifier:
         """The head for these classes, with their names if those are to be used and mean something."""
         run, layers = self._run, {kind: kind for kind in self._features.records}
         can_read = run is None or self._head.uses_class_names
-        meaningless = placeholder(classes) if can_read and self._text else None
-        named = can_read and self._text and meaningless is None
+        named = can_read and self._text and not are_placeholders(classes)
         if run is not None and isinstance(self._head, ClipZeroShot) and not named:
             raise UsageError(
                 f"{run.path} is a run of {run.method}, which goes by the class names alone. Name each class "
                 "after its action and leave out --no-text, or use another run."
             )
-        if meaningless is not None:
-            self._reporter.say(f"Class names are not used, since {meaningless!r} does not name an action.")
+        if can_read and self._text and not named:
+            self._reporter.say(
+                f"Class names such as {classes[0]!r} are not used. Naming each folder after its action, in "
+                "English, usually helps."
+            )
         text = None
         if named or (run is not None and can_read):
             text = kept.text([words(name) if named else NEUTRAL_PROMPT for name in classes])

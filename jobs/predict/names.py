@@ -10,25 +10,21 @@ NEUTRAL_PROMPT = "an action"
 """Given to every class where a head must have prompts and the names are not to be used."""
 
 _FILLER = re.compile(
-    r"(class|classe|clase|klasse|cls|label|lbl|category|categorie|cat|group|grp|type|kind|set|folder|dir|new"
-    r"|untitled|action|act|activity|gesture|exercise|movement|motion|event|video|vid|clip|sample|example|item"
-    r"|data|other|misc|none|unknown|negative|positive|neg|pos|foo|bar|baz|qux|alpha|beta|gamma|delta"
-    r"|zero|one|two|three|four|five|six|seven|eight|nine|ten|first|second|third|fourth|fifth)[a-z]?"
-    r"|[ivx]+|([a-z])\2*|[^aeiouy]+"
+    r"(class|label|category|group|type|folder|action|activity|gesture|video|clip"
+    r"|zero|one|two|three|four|five|six|seven|eight|nine|ten)[a-z]?|[ivx]+|([a-z])\2*"
 )
 
 
-def placeholder(names: Sequence[str]) -> str | None:
-    """One of the names that describes no action of its own, if there is any.
+def are_placeholders(names: Sequence[str]) -> bool:
+    """Whether no name says more than filler (`class1`, `a`, `01`), or all say the same (`move_1`, `move_2`).
 
-    It has no word in Latin letters beyond filler (`class1`, `a`, `01`), or differs from another name by
-    filler alone (`move_1`, `move_2`). One is enough: names with a meaning would draw queries away from it.
+    One placeholder among names of actions is no reason to give those up.
     """
-    seen = set()
-    for name in names:
-        plain = unicodedata.normalize("NFKD", words(name)).encode("ascii", "ignore").decode()
-        meaning = tuple(word for word in re.findall("[a-z]+", plain) if not _FILLER.fullmatch(word))
-        if meaning in seen or not any(len(word) > 2 or word in ("up", "go") for word in meaning):
-            return name
-        seen.add(meaning)
-    return None
+    return len({_meaning(name) for name in names}) == 1
+
+
+def _meaning(name: str) -> tuple[str, ...]:
+    """Its words in Latin letters, the only ones that CLIP has learnt, less filler."""
+    plain = unicodedata.normalize("NFKD", words(name)).encode("ascii", "ignore").decode()
+    meaning = tuple(word for word in re.findall("[a-z]+", plain) if not _FILLER.fullmatch(word))
+    return meaning if any(len(word) > 2 for word in meaning) else ()

@@ -34,7 +34,8 @@ def as_csv(predictions: Sequence[Prediction], classes: Sequence[str], *, timelin
     """A class's column is `p(NAME)`, since a class may be called `start` or `label`."""
     fixed = ["video", *(["start", "end"] if timeline else []), "label"]
     rows = [[*(getattr(each, name) for name in fixed), *each.scores.values()] for each in predictions]
-    return to_csv([*fixed, *(f"p({name})" for name in classes)], rows)
+    rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    return to_csv([*fixed, *(f"p({printable(name)})" for name in classes)], rows)
 
 
 def _clock(seconds: float) -> str:
