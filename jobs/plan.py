@@ -10,11 +10,8 @@ from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
 from fsar.stores.listing import Source
 from fsar.stores.manifest import Layer, Manifest
-from fsar.stores.schema import SHARD_ROWS, LayerName, differences, row_bytes
+from fsar.stores.schema import SHARD_ROWS, LayerName, differences, row_bytes, same_settings
 from fsar.stores.writer import CacheWriter
-
-_WHEREABOUTS = ("model", "file")
-"""Settings that say where weights were found. They may change, as long as `weights` does not."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +73,12 @@ def choose_layers(
     for layer, name in names.items():
         held = manifest.layers.get(name)
         # A layer without values, as after a failed start, has nothing to protect.
-        if held and held.written and layer.kind not in redo and not _same(held.settings, records[layer]):
+        if (
+            held
+            and held.written
+            and layer.kind not in redo
+            and not same_settings(held.settings, records[layer])
+        ):
             raise CacheError(
                 f"Layer {name} of {writer.location} was made with other settings: "
                 f"{differences(held.settings, records[layer])}. Give the settings that it has; or add --redo "
@@ -87,7 +89,7 @@ def choose_layers(
         record, held = records[layer], manifest.layers.get(name)
         if held and held.written and layer.kind in redo and name not in writer.just_replaced:
             held = manifest.staged.get(name)
-        if held is None or not _same(held.settings, record):
+        if held is None or not same_settings(held.settings, record):
             held = writer.add_layer(name, record, recipe.arrays(layer.kind))
         chosen[layer] = held
     return chosen
@@ -98,14 +100,9 @@ def _variant_of(
 ) -> LayerName:
     """A variant has a layer of its own only where the default layer will not do."""
     default = manifest.layers.get(layer.kind)
-    if default is None or _same(default.settings, records[LayerName(layer.kind)]):
+    if default is None or same_settings(default.settings, records[LayerName(layer.kind)]):
         return layer
     return replace(layer, variant=variant)
-
-
-def _same(have: Mapping[str, Any], want: Mapping[str, Any]) -> bool:
-    ignored = dict.fromkeys(_WHEREABOUTS)
-    return {**have, **ignored} == {**want, **ignored}
 
 
 def plan_tasks(manifest: Manifest, layers: Mapping[LayerName, Layer]) -> list[Task]:

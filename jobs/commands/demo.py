@@ -1,0 +1,21 @@
+"""`fsar demo`."""
+
+from pathlib import Path
+
+import click
+
+from fsar.jobs.commands.base import Command
+
+
+@click.command("demo", cls=Command)
+@click.option("--out", type=click.Path(path_type=Path), default="demo", show_default=True, metavar="DIR")
+@click.option("--clips", type=click.IntRange(6), default=16, show_default=True, help="Clips of each class.")
+@click.option("--steps", type=click.IntRange(0), help="Steps of training.  [default: by the data's size]")
+def demo_command(out: Path, clips: int, steps: int | None) -> None:
+    """Draw clips that differ only in motion; extract, train, score unseen classes and write a report."""
+    from fsar.jobs.demo import run_demo
+
+    demo = run_demo(out, clips_per_class=clips, steps=steps)
+    for run in demo.runs:
+        click.echo("\n".join(map(str, run.results)))
+    click.echo(f"A clip's points and trails: {demo.picture}\nThe report: {demo.page}")

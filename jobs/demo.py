@@ -1,0 +1,43 @@
+"""The whole product on clips that it draws itself: extract, train, score unseen classes, and report."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fsar.jobs.extract import extract, list_for
+from fsar.jobs.motion_clips import draw_motion_clips
+from fsar.jobs.pictures.report import report
+from fsar.jobs.pictures.show import show
+from fsar.pipeline.datasets import ListingOptions
+from fsar.pipeline.settings import PRESETS
+from fsar.progress import say
+from fsar.train.runs import Run
+from fsar.train.training import train
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo:
+    runs: list[Run]
+    picture: Path
+    page: Path
+
+
+def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) -> Demo:
+    """Everything goes under `folder`, and running again does only what is left."""
+    clips, cache = folder / "clips", folder / "cache"
+    say(f"1/4 Drawing clips whose classes differ only in motion, in {clips}")
+    draw_motion_clips(clips, clips_per_class=clips_per_class)
+
+    say(f"2/4 Extracting features with the lite preset, into {cache}")
+    listing = list_for(cache, "folder", clips, ListingOptions())
+    extract(listing, cache, PRESETS["lite"])
+
+    say("3/4 Training the fused model, and scoring it beside frozen CLIP on unseen classes")
+    runs = [
+        train(cache, folder / "fused", method="fused", steps=steps, progress=True),
+        train(cache, folder / "clip-freeze", method="clip-freeze", progress=True),
+    ]
+
+    say("4/4 Drawing the pictures")
+    picture = folder / "tracks.gif"
+    show(cache, listing.videos[-1].id, picture)
+    return Demo(runs=runs, picture=picture, page=report([run.path for run in runs], folder / "report.html"))
