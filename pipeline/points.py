@@ -8,6 +8,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+_TIE_BREAK = 0.01
+"""Among places with about as much room, as in a thin or scattered mask, the farthest from the rest wins."""
+
 
 @dataclass(frozen=True)
 class Points:
@@ -67,10 +70,12 @@ def _spread_over(mask: NDArray[np.bool_], count: int) -> NDArray[np.float32]:
     fine = mask.repeat(cells, 0).repeat(cells, 1)
     depth = cv2.distanceTransform(np.pad(fine, 1).astype(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
     y, x = (axis.astype(np.float32) for axis in np.nonzero(fine))
-    room = np.square(2 * depth[fine])  # squared; it ends at the outline's mirror image, or at a chosen point
+    # Squared distances. A place's room ends at the outline's mirror image, or at the nearest chosen point.
+    inside = np.square(2 * depth[fine])
+    apart = np.full_like(inside, 2 * len(fine) ** 2)
     chosen = []
     for _ in range(count):
-        best = room.argmax()
+        best = (np.minimum(inside, apart) + _TIE_BREAK * apart).argmax()
         chosen.append((x[best], y[best]))
-        np.minimum(room, (x - x[best]) ** 2 + (y - y[best]) ** 2, out=room)
+        np.minimum(apart, (x - x[best]) ** 2 + (y - y[best]) ** 2, out=apart)
     return np.asarray((2 * np.array(chosen) + 1) / fine.shape[::-1] - 1, np.float32)

@@ -36,6 +36,13 @@ def test_points_cover_their_mask():
     assert cells.min() >= 2
 
 
+def test_points_cover_a_mask_that_is_in_pieces():
+    clusters = np.zeros((1, 16, 16), int)
+    clusters[0, ::2, ::2] = 1
+    points = semantic_points(clusters, 16, "largest")
+    assert np.histogram2d(*points.xy[points.cluster == 1].T, bins=2, range=[(-1, 1)] * 2)[0].min() >= 1
+
+
 @settings(derandomize=True, max_examples=25, deadline=None)
 @given(st.integers(0, 999), st.integers(1, 20), st.integers(1, 300))
 def test_points_are_distinct_and_every_prefix_is_balanced(seed, kinds, count):
