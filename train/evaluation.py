@@ -10,10 +10,10 @@ from typing import Any
 from fsar.errors import UsageError
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
-from fsar.train.config import build, check_at_least, check_name, field_names, with_plain_keys
+from fsar.train.config import check_at_least, check_name, field_names, with_plain_keys
 from fsar.train.data import pool_of
 from fsar.train.episodes import Pool
-from fsar.train.hardware import Machine, MachineSettings
+from fsar.train.hardware import Machine
 from fsar.train.heads import METHODS
 from fsar.train.model import Model, layers_for
 from fsar.train.progress import Reporter
@@ -63,7 +63,7 @@ def evaluate(
 ) -> list[Score]:
     """Score a run, or with `run` None a `method` that needs no training, for each of `ways` and `shots`.
 
-    `settings` are the machine's (device, precision), and without a run also the method's own.
+    `settings` are the machine's (device, precision), `variant`, and without a run the method's own.
     """
     protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
     values = with_plain_keys(settings or {}) | ({"method": method} if method else {})
@@ -179,11 +179,12 @@ def _load(
     run = run if isinstance(run, Run) else open_run(run)
     if (method := values.get("method", run.method)) != run.method:
         raise UsageError(f"{run.path} is a run of {run.method}, not {method}. Name a run or a --method.")
-    fixed = [key for key in run.record.settings if key != "method"]
+    recorded = run.settings.flat()
+    settings = resolve(recorded | values)
+    fixed = [key for key, value in settings.flat().items() if value != recorded[key] and key != "variant"]
     _refuse(values, fixed, f"was fixed when {run.path} was trained")
-    for key in values:
-        check_name(key, ["method", *field_names(MachineSettings)], "a setting for scoring a run")
-    model = Model.trained(opened(cache), run, Machine.pick(build(MachineSettings, values)))
+    variant = settings.layers.variant if "variant" in values else None
+    model = Model.trained(opened(cache), run, Machine.pick(settings.machine), variant)
     if not run.finished:
         reporter.say(
             f"{run.path} is unfinished; these are its best weights so far, from step {run.best_step}."

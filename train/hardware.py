@@ -77,14 +77,17 @@ class Machine:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Leave the caller's random state as it was, and say what to do when the GPU is full."""
+        """Leave the caller's random state as it was, and say what to do when memory runs out."""
         with torch.random.fork_rng(devices=[self.device] if self.cuda else []):
             try:
                 yield
-            except torch.OutOfMemoryError as error:
+            except (MemoryError, RuntimeError) as error:
+                on_gpu = isinstance(error, torch.OutOfMemoryError)
+                if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
+                    raise
                 raise FsarError(
-                    f"{self.device} ran out of memory. Run again with --set memory=0, which keeps no "
-                    "features on it, or use fewer --points or `queries`."
+                    f"{self.device if on_gpu else 'This process'} ran out of memory. Run again with --set "
+                    "memory=0, which keeps no features in it, or use fewer --points, --ways or `queries`."
                 ) from error
 
     def seed(self, seed: int) -> None:

@@ -1,6 +1,6 @@
 """Which of a cache's layers a head reads, and how to add those that are missing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -66,14 +66,9 @@ def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wante
 
 def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> Layers:
     """For each kind, the layer that has what is wanted and is otherwise most like the default one."""
-    if variant and not any(f"{kind}.{variant}" in cache.layers for kind in wanted):
-        raise CacheError(
-            f"{cache.location} has no variant {variant!r} of {' or '.join(wanted)}; its layers are "
-            f"{', '.join(cache.layers)}. Name one of those, or add it with `fsar extract --variant`."
-        )
     layers: Layers = {}
-    for kind, values in wanted.items():
-        names = [f"{kind}.{variant}"] if f"{kind}.{variant}" in cache.layers else cache.variants(kind)
+    for kind, names in _candidates(cache, wanted, variant).items():
+        values = wanted[kind]
         if kind == "tokens" and "clip" in layers:  # the tower that is tuned must be that of the class names
             values = values | {"weights": cache.layer(layers["clip"]).settings["weights"]}
         elif kind == "tokens" and not values and "clip" in cache.layers and names != [f"{kind}.{variant}"]:
@@ -89,12 +84,18 @@ def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> L
     return layers
 
 
-def match_layers(cache: Cache, recorded: Mapping[str, Mapping[str, Any]], run: object) -> Layers:
+def match_layers(
+    cache: Cache, recorded: Mapping[str, Mapping[str, Any]], run: object, variant: str | None = None
+) -> Layers:
     """For each kind that a run read, the layer of `cache` with the same features, whatever its name."""
     layers: Layers = {}
-    for kind, settings in recorded.items():
-        want = schema.features(settings)
-        nearest = min(cache.variants(kind), key=lambda n: _distance(cache.features(n), want), default=None)
+    for kind, names in _candidates(cache, recorded, variant).items():
+        settings, want = recorded[kind], schema.features(recorded[kind])
+        nearest = min(  # of those with the same features, such as int8 and float16 patches, the most alike
+            names,
+            key=lambda n: (_distance(cache.features(n), want), _distance(cache.layer(n).settings, settings)),
+            default=None,
+        )
         if nearest is None or cache.features(nearest) != want:
             why = f"it has no {kind} layer"
             if nearest is not None:
@@ -109,6 +110,17 @@ def match_layers(cache: Cache, recorded: Mapping[str, Mapping[str, Any]], run: o
         layers[kind] = nearest
     cache.require(layers.values())
     return layers
+
+
+def _candidates(cache: Cache, kinds: Collection[str], variant: str | None) -> dict[str, list[str]]:
+    """For each kind, the layer of that variant; where there is none, all of the kind's."""
+    named = {kind: [name] for kind in kinds if variant and (name := f"{kind}.{variant}") in cache.layers}
+    if variant and not named:
+        raise CacheError(
+            f"{cache.location} has no variant {variant!r} of {' or '.join(kinds)}; its layers are "
+            f"{', '.join(cache.layers)}. Name one of those, or add it with `fsar extract --variant`."
+        )
+    return {kind: named.get(kind) or cache.variants(kind) for kind in kinds}
 
 
 def _has(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:

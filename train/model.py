@@ -76,11 +76,11 @@ class Model:
         )
 
     @classmethod
-    def trained(cls, cache: Cache, run: Run, machine: Machine) -> Self:
+    def trained(cls, cache: Cache, run: Run, machine: Machine, variant: str | None = None) -> Self:
         """A run's head, on the layers of `cache` that have the features that it was trained on."""
         return cls(
             method=run.method,
-            layers=match_layers(cache, run.layers, run.path),
+            layers=match_layers(cache, run.layers, run.path, variant),
             head=run.head(machine.device),
             cache=cache,
             machine=machine,

@@ -51,6 +51,11 @@ class Run:
 
     @property
     def settings(self) -> Settings:
+        if self.method not in METHODS:
+            raise FsarError(
+                f"{self.path} is a run of the head {self.method!r}, which this process does not know. Use it "
+                "from Python, after importing the module that registers that head."
+            )
         return resolve(self.record.settings)
 
     @property
@@ -94,8 +99,9 @@ class Run:
             raise FsarError(
                 f"The run {self.path} has no weights yet. Resume it with `fsar train --out {self.path}`."
             )
+        settings = self.settings
         with torch.random.fork_rng(devices=[]):
-            head = METHODS[self.method](self.settings.head, self.inputs)
+            head = METHODS[settings.method](settings.head, self.inputs)
         with self.reading(WEIGHTS):
             head.load_state_dict(self.read_tensors(WEIGHTS))
         return head.to(device).eval()

@@ -96,6 +96,13 @@ def test_a_score_depends_on_neither_the_querys_label_nor_other_queries(cache, tm
     torch.testing.assert_close(logits(pool, support, 29)[0], first, atol=1e-4, rtol=1e-4)
 
 
+def test_a_run_of_a_head_that_is_not_registered_says_so(cache, tmp_path, nearest_mean, monkeypatch):
+    run = brief_run(cache, tmp_path, method=nearest_mean)
+    monkeypatch.delitem(METHODS, nearest_mean)
+    with pytest.raises(FsarError, match="head 'nearest-mean', which this process does not know"):
+        evaluate(run.path, cache)
+
+
 def test_all_methods_get_the_same_episodes_though_a_video_failed_in_one_layer(tmp_path):
     cache = make_cache(tmp_path, classes={"test": 7}, official={"test": 82})
     cache.layers["motion"].forget([3])
@@ -124,6 +131,22 @@ def test_a_run_finds_its_features_in_another_data_set(run, tmp_path):
     other = make_cache(tmp_path, classes={"test": 5}, seed=1, dataset="csv", layers=layers)
     assert Model.trained(other, run, CPU).layers == {"appearance": "appearance", "motion": "motion.b"}
     assert evaluate(run, other, shots=1, episodes=100)[0].accuracy > 40
+
+
+def test_of_layers_with_the_same_features_a_run_reads_its_own_unless_told(tmp_path):
+    cache = make_cache(tmp_path / "cache", clips=2, layers={"clip.fast": {"precision": "bfloat16"}})
+    run = brief_run(cache, tmp_path / "fast", method="clip-freeze", variant="fast")
+    usual = brief_run(cache, tmp_path / "usual", method="clip-freeze")
+    options = {"shots": 1, "episodes": 50}
+    fast = evaluate(run, cache, **options)
+    assert fast != evaluate(usual, cache, **options)
+    assert fast == evaluate(usual, cache, settings={"variant": "fast", "metric": "otam"}, **options)
+
+
+def test_running_out_of_memory_is_explained(cache, nearest_mean, monkeypatch):
+    monkeypatch.setattr(NearestMean, "encode", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(FsarError, match="ran out of memory"):
+        evaluate(None, cache, method=nearest_mean)
 
 
 def test_a_run_is_refused_on_other_features(run, tmp_path):

@@ -43,7 +43,11 @@ SETTINGS = {
         {"recipe": "hmdb51", "tune_clip": False, "shots": 2, "precision": "bfloat16"},
         {"merge": "after", "text": False, "dropout": 0},
     ],
-    "fused": [{"text": False, "points": 4}, {"precision": "bfloat16", "shots": 2}],
+    "fused": [
+        {"text": False, "points": 4, "clip_cue": False, "centre": False, "remove_camera": False},
+        {"precision": "bfloat16", "shots": 2, "gate_names": False, "weigh_points": False, "psti": False},
+        {"trajectory": False, "fit_weights": False, "dino_cue": False, "path_cue": False, "speed_cue": False},
+    ],
 }
 
 
