@@ -45,7 +45,7 @@ class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
 
 
 class Fused(ClipHead):
-    """Adds up the evidence of five cues. CLIP's frames and the path are corrected and matched at each level."""
+    """Sums the evidence of five cues. `clip` and `path` are corrected, and matched at each level."""
 
     Settings = FusedSettings
     needs_training = False

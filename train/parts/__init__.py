@@ -1,1 +1,1 @@
-"""The modules and formulas that the heads are built from. Axis letters are those of `fsar.train.heads.base`."""
+"""The modules and formulas that the heads are built from. Axes: see `fsar.train.heads.base`."""

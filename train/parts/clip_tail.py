@@ -15,14 +15,12 @@ class ClipTail(nn.Module):
 
     def __init__(self, layer: Mapping[str, Any]) -> None:
         super().__init__()
-        from open_clip.model import CLIPVisionCfg, _build_vision_tower  # takes seconds
+        import open_clip  # takes seconds
 
         config = layer["config"]
         self.width: int = config["embed_dim"]
         with torch.device("meta"):
-            tower = _build_vision_tower(
-                self.width, CLIPVisionCfg(**config["vision_cfg"]), config.get("quick_gelu", False)
-            )
+            tower = open_clip.CLIP(**config).visual
         self.resnet = hasattr(tower, "layer4")
         if self.resnet:
             self.layer4, self.attnpool = tower.layer4, tower.attnpool

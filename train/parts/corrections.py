@@ -12,8 +12,6 @@ from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
 from fsar.train.parts.trajectory import TrajectoryEncoder, TrajectorySettings
 
-GAIN = 1.0
-
 
 @dataclass(frozen=True, kw_only=True)
 class CorrectionSettings(TrajectorySettings, VelocitySettings):
@@ -23,6 +21,12 @@ class CorrectionSettings(TrajectorySettings, VelocitySettings):
     """Without it, the space-time transformer and its motion modules are left out."""
     width: int | None = 64
     heads: int = 2
+    correction_gain: float = 1.0
+    """Scales the corrections, and so how fast they grow. More fits, and overfits, sooner."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.at_least(0, "correction_gain")
 
 
 class Corrections(nn.Module):
@@ -37,7 +41,7 @@ class Corrections(nn.Module):
     ) -> None:
         super().__init__()
         width = settings.width or shapes["patches"][-1]
-        self.levels = tuple(settings.matched())
+        self.levels, self.gain = tuple(settings.matched()), settings.correction_gain
         self.trajectory = TrajectoryEncoder(settings, shapes) if settings.trajectory else None
         self.join = nn.ModuleDict({cue: nn.Linear(size, width) for cue, size in cues.items()})
         self.psti = PSTI(settings, width, settings.heads) if settings.psti else None
@@ -62,7 +66,7 @@ class Corrections(nn.Module):
     def corrected(self, cue: str, values: Tensor, state: Tensor) -> Tensor:
         """`values` (..., T_n, C) plus their correction, which learns equally fast for any C and width."""
         weight = self.out[cue].get_parameter("weight")
-        scale = GAIN * weight.numel() ** -0.5
+        scale = self.gain * weight.numel() ** -0.5
         with full_precision(values):
             rows = torch.addmm(values.flatten(0, -2), state.flatten(0, -2), weight.T, alpha=scale)
         return rows.view_as(values)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from fsar.train.parts.graphs import replayed
 from fsar.train.parts.precision import full_precision
 
 MetricName = Literal["otam", "bi-mhm"]
@@ -81,7 +82,7 @@ def otam(d: Tensor, smoothing: float) -> Tensor:
 
 def metric_named(name: MetricName, smoothing: float) -> Metric:
     """The metric that a setting names; `smoothing` is OTAM's."""
-    return partial(otam, smoothing=smoothing) if name == "otam" else bi_mhm
+    return partial(replayed, otam, setting=smoothing) if name == "otam" else bi_mhm
 
 
 def mvfa(levels: Iterable[Match]) -> Tensor:

@@ -30,6 +30,7 @@ OTHER_VALUES = {
     "dropout": [0.0],
     "merge": ["after"],
     "text_loss": [3.0],
+    "correction_gain": [4.0],
     "points": [],  # the trainer cuts the arrays
 }
 ONLY_WITH = {"text_loss": {"tune_clip": True}, "smoothing": {"metric": "otam"}}
