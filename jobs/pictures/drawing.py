@@ -22,7 +22,7 @@ _SHIFT = 4  # OpenCV's bits of sub-pixel position
 
 def cluster_colours(numbers: NDArray[Any]) -> Pixels:
     """(...) to RGB (..., 3). A negative number is grey."""
-    table = [ImageColor.getrgb(colour) for colour in _DISTINCT.split()]
+    table: list[tuple[int, ...]] = [ImageColor.getrgb(colour) for colour in _DISTINCT.split()]
     table += [_hue(n * 0.618) for n in range(len(table), int(numbers.max()) + 1)]
     return np.asarray(np.array([*table, _GREY], np.uint8)[numbers], np.uint8)
 
@@ -52,14 +52,14 @@ def draw_tracks(frame: Pixels, tracks: NDArray[Any], visible: NDArray[Any], colo
 
     A trail leaves out the steps at either end of which the point is hidden, and older steps are fainter.
     """
-    picture = np.asarray(frame * 0.8, np.uint8)
+    picture = _dimmed(frame, saturation=0.6)
     places, radius = _places(tracks, frame), _radius(frame, tracks.shape[1])
     tints = colours.tolist()
     for step in range(1, len(tracks)):
         layer = picture.copy()
         for m in np.flatnonzero(visible[step - 1] & visible[step]):
             ends = places[step - 1][m], places[step][m]
-            cv2.line(layer, *ends, tints[m], max(round(radius / 2.5), 1), cv2.LINE_AA, _SHIFT)
+            cv2.line(layer, *ends, tints[m], max(round(radius / 1.8), 1), cv2.LINE_AA, _SHIFT)
         strength = 0.87 ** (len(tracks) - 1 - step)
         picture = np.asarray(cv2.addWeighted(layer, strength, picture, 1 - strength, 0), np.uint8)
     for m in np.argsort(visible[-1], kind="stable"):
@@ -70,12 +70,18 @@ def draw_tracks(frame: Pixels, tracks: NDArray[Any], visible: NDArray[Any], colo
 def draw_weights(
     frame: Pixels, xy: NDArray[Any], visible: NDArray[Any], weights: NDArray[Any], colours: Pixels
 ) -> Pixels:
-    """Points (M, 2) that grow with their `weights` (M,), from 0 to 1, on the dimmed frame."""
-    picture = np.asarray(frame * 0.7, np.uint8)
+    """Points (M, 2) that grow with their `weights` (M,), from 0 to 1, on the frame in grey."""
+    picture = _dimmed(frame, saturation=0)
     places, radius = _places(xy, frame), _radius(frame, len(xy))
     for m in np.argsort(weights):
         _point(picture, places[m], radius * (0.7 + 1.5 * weights[m]), colours[m].tolist(), visible[m])
     return picture
+
+
+def _dimmed(frame: Pixels, saturation: float) -> Pixels:
+    """Darker and paler, so that marks of any colour stand out."""
+    grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)[..., None]
+    return np.asarray(0.75 * (saturation * frame + (1 - saturation) * grey), np.uint8)
 
 
 def _point(picture: Pixels, place: Sequence[int], radius: float, colour: Sequence[int], filled: bool) -> None:

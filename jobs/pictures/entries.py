@@ -81,15 +81,14 @@ def _add_from_cache(
     entry: Entry, store: Cache, frames_at: Callable[[Cache, int, str], Frames], *, rescore: bool
 ) -> None:
     model = Model.trained(store, entry.run, Machine.pick(MachineSettings(device="cpu", precision="float32")))
-    pools = {split: pool_of(store, split, model.layers.values()) for split in ("test", "val", "train")}
-    if rescore and entry.run.finished and (data := fingerprint(store, pools["test"])) != entry.data:
-        shots = (1, 5) if min(pools["test"].counts, default=0) > 5 else (1,)
-        entry.scores = evaluate(entry.run, store, ways=_ways(pools["test"]), shots=shots, progress=True)
+    pool = pool_of(store, "test", model.layers.values())
+    if rescore and entry.run.finished and (data := fingerprint(store, pool)) != entry.data:
+        shots = (1, 5) if min(pool.counts, default=0) > 5 else (1,)
+        entry.scores = evaluate(entry.run, store, ways=_ways(pool), shots=shots, progress=True)
         entry.data, entry.source = data, _source(store.dataset, str(store.location))
-    # The test classes are not looked at before the final score.
-    pool = (
-        pools["test"] if entry.scores else pools["val"] if len(pools["val"].classes) > 1 else pools["train"]
-    )
+    if not entry.scores:  # the test classes are not looked at before the final score
+        val, train = (pool_of(store, split, model.layers.values()) for split in ("val", "train"))
+        pool = val if len(val.classes) > 1 else train
     layer = next(iter(model.layers.values()))
     episode = entry.episode = first_episode(
         model, pool, _ways(pool), lambda row: frames_at(store, row, layer)

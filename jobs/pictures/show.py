@@ -82,8 +82,10 @@ def _row_of(cache: Cache, video_id: str) -> int:
         return cache.ids.index(video_id)
     wanted = video_id.casefold()
     ids = {each.casefold(): each for each in cache.ids}
-    nearest = [each for each in ids if each.endswith(f"/{wanted}")][:3]
-    nearest = nearest or difflib.get_close_matches(wanted, ids, cutoff=0.4)
+    nearest = sorted((each for each in ids if wanted in each), key=len)[:3]
+    for cutoff in (0.95, 0.8, 0.5):  # a high one spares the slow comparison of most ids
+        nearest = nearest or difflib.get_close_matches(wanted, ids, cutoff=cutoff)
+    nearest = nearest or [each for each in ids if each.startswith(wanted.partition("/")[0])][:3]
     hint = f" Did you mean {' or '.join(repr(ids[each]) for each in nearest)}?" if nearest else ""
     raise UsageError(
         f"{cache.location} has no video {video_id!r}.{hint} `fsar info CACHE --videos` lists the ids."
@@ -114,7 +116,9 @@ def _animate(out: Path, pages: list[Image.Image]) -> None:
     pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _HELD]
     if out.suffix.lower() == ".gif":
         # One palette for all frames, so that a cluster's colour does not flicker.
-        palette = Image.fromarray(np.concatenate(pages[:FRAMES])).quantize(method=Image.Quantize.FASTOCTREE)
+        palette = Image.fromarray(np.concatenate([np.asarray(page) for page in pages[:FRAMES]])).quantize(
+            method=Image.Quantize.FASTOCTREE
+        )
         first, *rest = (page.quantize(palette=palette) for page in pages)
         _save(out, first, "GIF", save_all=True, append_images=rest, duration=1000 // FPS, loop=0)
     else:

@@ -112,7 +112,7 @@ def test_without_its_video_the_rest_is_drawn(home, video, tmp_path, spoil, said)
     with Image.open(tmp_path / "a.png") as strip:
         pixels = np.asarray(strip)
     assert len(pixels) // 280 == 2
-    assert (pixels == (52 * 4 // 5, 56 * 4 // 5, 64 * 4 // 5)).all(-1).mean() > 0.3  # the plain ground
+    assert (abs(pixels - np.array([42, 42, 42])) < 5).all(-1).mean() > 0.3  # the plain ground
     assert (pixels == (0x3D, 0x9B, 0xFF)).all(-1).any()  # the first cluster's points
 
 
@@ -120,6 +120,7 @@ def test_without_its_video_the_rest_is_drawn(home, video, tmp_path, spoil, said)
     ("video_id", "name", "more", "status", "said"),
     [
         ("wave/left_hand", "a.gif", (), 2, "Did you mean 'wave/left hand'"),
+        ("wave/0123456789012345", "a.gif", (), 2, "Did you mean 'wave/"),
         ("FADE", "a.gif", (), 2, "Did you mean 'wave/fade'?"),
         ("wave/broken", "a.gif", (), 1, "its extraction failed: "),
         ("wave/fade", "a.gif", ("--variant", "theirs"), 1, "fade.pkl cannot be read"),
