@@ -64,7 +64,7 @@ class Fused(ClipHead):
         widths = {cue: width for cue, width in widths.items() if getattr(settings, f"{cue}_cue")}
         self.cues = (*widths, "names") if settings.text else tuple(widths)
         self.centred = tuple(cue for cue in widths if settings.centre and cue != "path")
-        corrected = {cue: widths[cue] for cue in ("clip", "path") if cue in widths}
+        corrected: dict[str, int] = {cue: widths[cue] for cue in ("clip", "path") if cue in widths}
         self.corrections = Corrections(
             settings, inputs.shapes, corrected, self.clip_width if settings.text else None
         )
@@ -98,7 +98,7 @@ class Fused(ClipHead):
                 {name: x[query] for name, x in seen.items()},
                 None if text is None else text[support],
             )
-            for support, query in zip(*(rows.split(TRIAL_BATCH) for rows in trials), strict=True)
+            for support, query in zip(*(torch.split(rows, TRIAL_BATCH) for rows in trials), strict=True)
         ]
         self.weights.copy_(fit_weights(torch.cat(evidence), self.weights, len(labels)))
 

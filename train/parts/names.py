@@ -5,9 +5,9 @@ from torch import Tensor
 
 from fsar.train.parts.matching import cosines, unit
 
-SPREAD = (0.04, 0.08)
+SPREAD = (0.05, 0.09)
 """The variance of the names' unit embeddings, from no trust to full. CLIP gives names that differ only in a
-number or a letter under 0.03, and names of actions over 0.1."""
+number or a letter 0.02 to 0.05, and names of actions 0.1 to 0.2."""
 AGREEMENT = (0.5, 1.0)
 """The supports' mean cosine with their own names, over the root mean square with all, likewise."""
 
