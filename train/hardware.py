@@ -82,9 +82,9 @@ class Machine:
             try:
                 yield
             except (MemoryError, RuntimeError) as error:
-                on_gpu = isinstance(error, torch.OutOfMemoryError)
-                if not (on_gpu or isinstance(error, MemoryError) or "can't allocate memory" in str(error)):
+                if not out_of_memory(error):
                     raise
+                on_gpu = isinstance(error, torch.OutOfMemoryError)
                 raise FsarError(
                     f"{self.device if on_gpu else 'This process'} ran out of memory. Run again with --set "
                     "memory=0, which keeps no features in it, or use fewer --points, --ways or `queries`."
@@ -95,6 +95,11 @@ class Machine:
         torch.default_generator.manual_seed(seed)
         if self.cuda:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
+
+
+def out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch has no class of error for it."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
 
 
 def free_memory() -> int:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from fsar.errors import FsarError
 from fsar.stores.location import PARTIAL, Folder
+from fsar.train.hardware import out_of_memory
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.results import Score
@@ -119,7 +120,7 @@ class Run:
         """What was written with a file's tensors; empty where it is not written yet."""
         if not (self.path / name).exists():
             return {}
-        with self.reading(name), safe_open(self.path / name, "pt") as file:
+        with self.reading(name), safe_open(self.path / name, "np") as file:
             return dict(json.loads(file.metadata()["fsar"]))
 
     def write_json(self, name: str, value: Mapping[str, Any]) -> None:
@@ -139,6 +140,8 @@ class Run:
         try:
             yield
         except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+            if out_of_memory(error):
+                raise FsarError(f"There is not enough memory to read {self.path / name}.") from error
             raise _damaged(self.path / name, error) from error
 
 
