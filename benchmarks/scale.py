@@ -165,7 +165,7 @@ def training(folder: Path, memory: int) -> str:
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True))
 @click.option("--rows", type=click.IntRange(len(CLASSES)), multiple=True, default=(9_000, 72_000))
 @click.option("--transfer/--no-transfer", default=True, help="Export and import too, which takes longest.")
-@click.option("--memory", default=1.5, help="GB allowed to the training; 0 leaves it out.")
+@click.option("--memory", default=2.0, help="GB allowed to the training; 0 leaves it out.")
 def main(folder: str, rows: tuple[int, ...], transfer: bool, memory: float) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         seed = Path(scratch, "seed")

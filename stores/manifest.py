@@ -6,17 +6,20 @@ The index is one object, and the commits made since it was saved are a journal o
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 from fsar.errors import CacheError
 from fsar.stores.location import Location
 from fsar.stores.schema import CONSTANT_OF, FORMAT, ArraySpec, LayerName
+from fsar.stores.seal import checked
 
 INDEX = "index/zarr.json"
 JOURNAL = "journal"
 STAGING = "staged"
+
+_Record = TypeVar("_Record", "Row", "ActionClass", ArraySpec)
 
 
 @dataclass(kw_only=True)
@@ -183,8 +186,8 @@ class Manifest:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Manifest":
         """Raises ValueError, KeyError or TypeError where `value` is not a sound index."""
-        rows = [Row(**row) for row in value["rows"]]
-        classes = [ActionClass(**each) for each in value["classes"]]
+        rows = _records(Row, value["rows"])
+        classes = _records(ActionClass, value["classes"])
         if not all(0 <= row.label < len(classes) for row in rows):
             raise ValueError("a video has a class that the cache lacks")
         layers, staged = (
@@ -217,7 +220,7 @@ def read_manifest(location: Location) -> Manifest | None:
 
 
 def read_index(location: Location) -> Manifest:
-    index = location.attributes(INDEX)
+    index = location.get(INDEX)
     if index is None:
         if any(location.children(str(LayerName(kind))) for kind in ("appearance", "motion", "clip")):
             raise CacheError(
@@ -225,13 +228,13 @@ def read_index(location: Location) -> Manifest:
             )
         return Manifest()
     try:
-        manifest = Manifest.from_json(index)
+        manifest = Manifest.from_json(json.loads(checked(index))["attributes"])
         journal = f"{JOURNAL}/{manifest.generation}"
         keys = [f"{journal}/{name}" for name in location.children(journal) if name.endswith(".json")]
         for entry in location.each(location.get, keys):
             # A writer may fold the journal meanwhile. Then we see fewer commits, but no wrong one.
-            if entry:
-                manifest.apply(Commit.loads(entry))
+            if entry is not None:
+                manifest.apply(Commit.loads(checked(entry)))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CacheError(
             f"The index of {location} is damaged ({error}). Restore it from a copy, or extract into a "
@@ -248,4 +251,13 @@ def runs(rows: Iterable[int]) -> Iterator[tuple[int, int]]:
 
 
 def _specs(value: dict[str, Any]) -> dict[str, ArraySpec]:
-    return {name: ArraySpec(**spec) for name, spec in value.items()}
+    return dict(zip(value, _records(ArraySpec, value.values()), strict=True))
+
+
+def _records(kind: type[_Record], values: Iterable[dict[str, Any]]) -> list[_Record]:
+    """Unknown keys are passed over, so that a later fsar may add some within this format."""
+    known = {each.name for each in fields(kind)}
+    return [
+        kind(**(value if value.keys() <= known else {key: value[key] for key in value.keys() & known}))
+        for value in values
+    ]

@@ -91,6 +91,15 @@ def test_the_example_in_the_docs(frozen, tmp_path, monkeypatch):
     assert found["share"].tolist() == [14 / 16, 13 / 16]
 
 
+def test_the_index_is_sealed_as_the_docs_say_and_may_gain_keys(frozen):
+    before, file = contents(frozen), frozen / "index/zarr.json"
+    covered = file.read_bytes()[:-11]
+    for key in (b'"label"', b'"prompt"', b'"dtype"', b'"written"', b'"dataset"'):
+        covered = covered.replace(key, b'"later": 1, ' + key)
+    file.write_bytes(covered + b'%08x"}}' % google_crc32c.value(covered))
+    assert contents(frozen) == before
+
+
 def test_a_shard_is_laid_out_as_the_docs_say(frozen):
     shard = (frozen / "motion/cluster/c.0.0").read_bytes()
     pairs = list(struct.iter_unpack("<QQ", shard[-260:-4]))

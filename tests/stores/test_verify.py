@@ -144,6 +144,21 @@ def test_the_new_layer_of_an_unfinished_redo_is_checked(tmp_path):
     assert (manifest.layers["clip"].written, manifest.staged["clip"].written) == ({0, 1}, set())
 
 
+@pytest.mark.parametrize(
+    ("pattern", "old", "new"),
+    [
+        ("index/zarr.json", b'"label": 1', b'"label": 0'),
+        ("journal/*/*.json", b"[0]", b"[1]"),
+    ],
+)
+def test_a_changed_digit_in_the_index_or_journal_is_refused(tmp_path, pattern, old, new):
+    make_cache(tmp_path, classes={"test": 2}, clips=1, width=1, unwritten=[1])
+    with open_writer(locate(tmp_path)) as writer:
+        writer.commit(Commit(written={"clip": [0]}))
+    edit(next(tmp_path.glob(pattern)), lambda b: b.replace(old, new, 1))
+    assert "fails its checksum" in fsar("verify", tmp_path, "--repair", status=1).stderr
+
+
 def test_only_repair_needs_the_lock(tmp_path):
     make_cache(tmp_path, classes={"test": 1}, clips=2)
     with open_writer(locate(tmp_path)):
