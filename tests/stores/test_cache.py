@@ -9,6 +9,7 @@ from fsar.errors import CacheError, UsageError
 from fsar.stores.cache import open_cache
 from fsar.stores.location import locate
 from fsar.stores.manifest import Commit, runs
+from fsar.stores.seal import seal
 from fsar.stores.shards import write_shard
 from fsar.stores.writer import open_writer
 from tests.factories.caches import make_cache
@@ -113,8 +114,9 @@ def test_an_unsound_index_is_refused(cache, change):
     index = cache.location.root / "index/zarr.json"
     document = json.loads(index.read_text())
     document["attributes"]["layers"]["clip"] |= change
-    index.write_text(json.dumps(document))
-    with pytest.raises(CacheError, match=r"index .* is damaged"):
+    del document["attributes"]["crc32c"]
+    index.write_bytes(seal(json.dumps(document).encode(), depth=2))
+    with pytest.raises(CacheError, match=r"index .* is damaged \((?!it fails)"):
         open_cache(cache.location.url)
 
 
