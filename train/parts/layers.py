@@ -4,6 +4,8 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from fsar.errors import UsageError
+from fsar.train.parts.linear import Linear
+from fsar.train.parts.precision import full_precision
 
 
 def zeroed(layer: nn.Linear) -> nn.Linear:
@@ -25,14 +27,18 @@ class SelfAttention(nn.Module):
             )
         self.heads = heads
         self.norm = nn.LayerNorm(width)
-        self.qkv = nn.Linear(width, 3 * width)
-        self.out = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.out = Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        mixed: Tensor = self.out(
-            scaled_dot_product_attention(*self._split(x)).transpose(1, 2).reshape(x.shape)
-        )
-        return mixed
+        q, k, v = self._split(x)
+        if q.is_cpu and q.requires_grad:  # along a track, bfloat16's backward pass takes five times as long
+            with full_precision(q):
+                mixed = scaled_dot_product_attention(q.float(), k.float(), v.float()).to(q.dtype)
+        else:
+            mixed = scaled_dot_product_attention(q, k, v)
+        out: Tensor = self.out(mixed.transpose(1, 2).reshape(x.shape))
+        return out
 
     def weights(self, x: Tensor) -> Tensor:
         """The softmax that the fused kernel never shows: (..., heads, L, L)."""
@@ -52,6 +58,6 @@ class FeedForward(nn.Sequential):
     def __init__(self, width: int, hidden: int, *, norm: bool = True) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width) if norm else nn.Identity()
-        self.up = nn.Linear(width, hidden)
+        self.up = Linear(width, hidden)
         self.gelu = nn.GELU()
-        self.out = nn.Linear(hidden, width)
+        self.out = Linear(hidden, width)

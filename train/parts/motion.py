@@ -4,8 +4,9 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad, silu
+from torch.nn.functional import pad, silu
 
+from fsar.train.parts.linear import linear
 from fsar.train.parts.precision import full_precision
 
 

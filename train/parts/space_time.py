@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fsar.train.parts.layers import FeedForward, SelfAttention
+from fsar.train.parts.linear import Linear
 
 
 class ParallelBlock(nn.Module):
@@ -29,7 +30,7 @@ class SerialBlock(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.time = nn.Sequential(SelfAttention(width, heads), nn.Linear(width, width))
+        self.time = nn.Sequential(SelfAttention(width, heads), Linear(width, width))
         self.space = SelfAttention(width, heads)
         self.mlp = FeedForward(width, 4 * width)
 
