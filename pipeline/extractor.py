@@ -18,16 +18,16 @@ from fsar.pipeline.clustering import cluster_patches
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.points import Points, grid_points, semantic_points
 from fsar.pipeline.trackers import Tracker, Tracks, load_tracker
+from fsar.pipeline.transfers import Download, Transfers
 from fsar.pipeline.video.clip import Clip
 from fsar.pipeline.views import View
-from fsar.stores.int8 import dequantise, quantise
+from fsar.stores.int8 import quantise
 from fsar.stores.listing import Source
 from fsar.stores.schema import FRAMES, LayerName
 
 Arrays = dict[str, NDArray[Any]]
 
 _Model = TypeVar("_Model")
-_APPEARANCE = LayerName("appearance")
 
 
 @dataclass(kw_only=True)
@@ -45,8 +45,8 @@ class Request:
 class _Work:
     request: Request
     views: dict[int, View]
-    results: dict[LayerName, Arrays] = field(default_factory=dict)
-    clusters: NDArray[Any] | None = None
+    results: dict[LayerName, dict[str, Download]] = field(default_factory=dict)
+    clusters: Download | None = None
     tracked: tuple[Points, Tracks] | None = None
 
     def wants(self, kind: str) -> bool:
@@ -58,6 +58,7 @@ class Extractor:
         self.recipe, self.device = recipe, device
         self._settings = recipe.settings
         self._precision = recipe.settings.precision or pick_precision(device)
+        self._transfers = Transfers(device)
         self._loaded: dict[str, Any] = {}
         self._loading = threading.Lock()
 
@@ -100,7 +101,8 @@ class Extractor:
     def start(self, requests: Sequence[Request]) -> list[Callable[[], dict[LayerName, Arrays]]]:
         """Do the device's part for a batch of videos. Several threads may, memory allowing.
 
-        Each video's function does the rest on the CPU, in any thread, and may raise `VideoError`.
+        Each video's function waits for its copies and does the rest on the CPU, in any thread, and may raise
+        `VideoError`. Only a tracker on the device makes this call wait for the device.
         """
         batch = [_Work(request, self._views(request)) for request in requests]
         moving = (
@@ -124,43 +126,43 @@ class Extractor:
         unseen = [work for work in clustered if work.request.appearance is None]
         for_dino = [work for work in batch if appearance in work.request.layers or work in unseen]
         for_clip = [work for work in batch if {frames, tokens} & set(work.request.layers)]
-        uploaded = {w: self._upload(w.views[view].pictures(w.request.clip)) for w in {*for_dino, *for_clip}}
-        outputs: list[tuple[list[_Work], LayerName, str, Tensor]] = []
+        uploaded = {
+            work: self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
+            for work in {*for_dino, *for_clip}
+        }
+        fresh: dict[_Work, dict[str, Tensor]] = {}
         if for_dino:
             patches = self.dino(torch.cat([self.dino.fit(uploaded[work]) for work in for_dino]))
             stored = quantise(patches) if self._settings.storage == "int8" else (patches,)
-            outputs += [
-                (for_dino, appearance, *pair) for pair in zip(("patches", "scale"), stored, strict=False)
-            ]
+            fresh = _by_video(for_dino, dict(zip(("patches", "scale"), stored, strict=False)))
+        if clustered:  # ahead of CLIP, so that the device has work while the CPU places the points
+            self._cluster(clustered, fresh)
+        self._keep(appearance, fresh)
         if for_clip:
             embedded, ahead = self.clip(torch.cat([self.clip.fit(uploaded[work]) for work in for_clip]))
-            outputs.append((for_clip, frames, "frames", embedded))
-            outputs += [] if ahead is None else [(for_clip, tokens, "tokens", ahead)]
-        for works, layer, array, values in outputs:
-            for work, value in zip(works, values.unflatten(0, (-1, FRAMES)).cpu().numpy(), strict=True):
-                work.results.setdefault(layer, {})[array] = value
-        if clustered:
-            self._cluster(clustered)
+            self._keep(frames, _by_video(for_clip, {"frames": embedded}))
+            self._keep(tokens, {} if ahead is None else _by_video(for_clip, {"tokens": ahead}))
 
-    def _upload(self, pictures: NDArray[np.uint8]) -> Tensor:
-        """(T, H, W, 3) to (T, 3, H, W) on the device, still bytes."""
-        host = torch.from_numpy(pictures)
-        host = host.pin_memory() if self.device.type == "cuda" else host
-        return host.to(self.device, non_blocking=True).permute(0, 3, 1, 2)
+    def _keep(self, layer: LayerName, found: dict[_Work, dict[str, Tensor]]) -> None:
+        for work, arrays in found.items():
+            if layer in work.request.layers:
+                work.results[layer] = {name: self._transfers.download(each) for name, each in arrays.items()}
 
-    def _cluster(self, batch: list[_Work]) -> None:
+    def _cluster(self, batch: list[_Work], fresh: dict[_Work, dict[str, Tensor]]) -> None:
         """Cluster the patches as they are stored, so that `--redo motion` finds the same points again."""
-        stored = [work.request.appearance or work.results[_APPEARANCE] for work in batch]
-        patches = [dequantise(s["patches"], s["scale"]) if "scale" in s else s["patches"] for s in stored]
-        on_device = torch.stack([torch.from_numpy(each).to(self.device) for each in patches])
-        found = cluster_patches(on_device, self._settings.clusters, self._settings.clustering)
-        for work, clusters in zip(batch, found.cpu().numpy(), strict=True):
-            work.clusters = clusters
+        patches = []
+        for work in batch:
+            cached = work.request.appearance or {}
+            stored = {name: self._transfers.upload(each) for name, each in cached.items()} or fresh[work]
+            patches.append(stored["patches"] * stored["scale"] if "scale" in stored else stored["patches"])
+        found = cluster_patches(torch.stack(patches), self._settings.clusters, self._settings.clustering)
+        for work, clusters in zip(batch, found, strict=True):
+            work.clusters = self._transfers.download(clusters)
 
     def _track(self, batch: list[_Work]) -> None:
         count, seeding = self._settings.points, self._settings.seeding
         points = [
-            grid_points(count) if work.clusters is None else semantic_points(work.clusters, count, seeding)
+            grid_points(count) if work.clusters is None else semantic_points(work.clusters(), count, seeding)
             for work in batch
         ]
         clips = [work.request.clip for work in batch]
@@ -172,7 +174,9 @@ class Extractor:
     def _finish(self, work: _Work) -> dict[LayerName, Arrays]:
         request = work.request
         results = {
-            layer: self._motion(work, layer.view) if layer.kind == "motion" else work.results[layer]
+            layer: self._motion(work, layer.view)
+            if layer.kind == "motion"
+            else {name: wait() for name, wait in work.results[layer].items()}
             for layer in request.layers
         }
         if not all(_finite(value) for arrays in results.values() for value in arrays.values()):
@@ -202,6 +206,14 @@ class Extractor:
             cluster = work.tracked[0].cluster
             xy, visible = work.views[view].tracks(clip, work.tracked[1])
         return {"tracks": xy, "visible": visible, "cluster": cluster.astype(np.int16)}
+
+
+def _by_video(batch: list[_Work], arrays: dict[str, Tensor]) -> dict[_Work, dict[str, Tensor]]:
+    """Arrays of all the batch's frames, as each video's own."""
+    return {
+        work: {name: values[i * FRAMES : (i + 1) * FRAMES] for name, values in arrays.items()}
+        for i, work in enumerate(batch)
+    }
 
 
 def _finite(value: NDArray[Any]) -> bool:

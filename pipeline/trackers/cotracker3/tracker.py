@@ -1,7 +1,7 @@
 """CoTracker3 behind the tracker interface. It matches the package's predictor with backward tracking."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,7 @@ import torch
 from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, to_pixels
 from fsar.pipeline.trackers.cotracker3.model import VISIBLE, load_model
 from fsar.pipeline.trackers.cotracker3.network import Chunks, Network
+from fsar.pipeline.transfers import Transfers
 
 SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped
 CPU = Chunks(batch_frames=1, encoder_frames=1, correlation_tokens=512, transformer_tokens=2048)
@@ -25,6 +26,7 @@ class CoTracker(Tracker):
     def __init__(self, weights: Path, *, device: str, precision: str, chunks: Chunks | None = None) -> None:
         self.device = torch.device(device)
         self.chunks = chunks or (CPU if self.device.type == "cpu" else GPU)
+        self.transfers = Transfers(self.device)
         model = load_model(weights).to(self.device)
         self.network = Network(model, getattr(torch, precision), self.chunks)
 
@@ -38,17 +40,17 @@ class CoTracker(Tracker):
         alike = defaultdict(list)
         for index, (video, points) in enumerate(zip(videos, queries, strict=True)):
             alike[len(video), len(points)].append(index)
-        found: dict[int, Tracks] = {}
+        started = []  # all of them before any is waited for, so that a GPU does not idle in between
         for (frames, _), indices in alike.items():
             size = max(1, self.chunks.batch_frames // frames)
             for first in range(0, len(indices), size):
                 batch = indices[first : first + size]
-                tracks = self._track_batch([videos[i] for i in batch], [queries[i] for i in batch])
-                found.update(zip(batch, tracks, strict=True))
+                started.append((batch, self._start([videos[i] for i in batch], [queries[i] for i in batch])))
+        found = {i: tracks for batch, finish in started for i, tracks in zip(batch, finish(), strict=True)}
         return [found[index] for index in range(len(videos))]
 
-    def _track_batch(self, videos: list[np.ndarray], queries: list[np.ndarray]) -> list[Tracks]:
-        """Videos with equally many frames and equally many points."""
+    def _start(self, videos: list[np.ndarray], queries: list[np.ndarray]) -> Callable[[], list[Tracks]]:
+        """Give the device videos with equally many frames and points. The result waits for their tracks."""
         frames, points = len(videos[0]), len(queries[0])
         sizes = [(video.shape[2], video.shape[1]) for video in videos]
         zooms = self.last_pixel / np.maximum(np.array(sizes) - 1, 1)
@@ -58,21 +60,21 @@ class CoTracker(Tracker):
 
         starts = asked[:, :points, 0]
         backward = [False] if not starts.any() else [True] if (starts == frames - 1).all() else [False, True]
+        upload = self.transfers.upload
         with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), _full_float32():
-            estimates = self.network([self._upload(video) for video in videos], self._upload(asked), backward)
-        passes = estimates[:, :points].cpu().numpy().transpose(2, 0, 3, 1, 4)  # D, B, F, M, 3
-        before = np.arange(frames)[:, None] < starts[:, None]
-        joined = np.where(before[..., None], passes[-1], passes[0])
-        return [
-            Tracks.through(own, from_pixels(track[..., :2] / zoom, size), track[..., 2] > VISIBLE)
-            for own, track, size, zoom in zip(queries, joined, sizes, zooms, strict=True)
-        ]
+            estimates = self.network([upload(video) for video in videos], upload(asked), backward)
+        wait = self.transfers.download(estimates[:, :points])
 
-    def _upload(self, array: np.ndarray) -> torch.Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements=("C", "W")))
-        if self.device.type == "cuda":
-            return tensor.pin_memory().to(self.device, non_blocking=True)
-        return tensor.to(self.device)
+        def finish() -> list[Tracks]:
+            passes = wait().transpose(2, 0, 3, 1, 4)  # D, B, F, M, 3
+            before = np.arange(frames)[:, None] < starts[:, None]
+            joined = np.where(before[..., None], passes[-1], passes[0])
+            return [
+                Tracks.through(own, from_pixels(track[..., :2] / zoom, size), track[..., 2] > VISIBLE)
+                for own, track, size, zoom in zip(queries, joined, sizes, zooms, strict=True)
+            ]
+
+        return finish
 
 
 @contextmanager
