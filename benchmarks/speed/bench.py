@@ -82,8 +82,10 @@ class Bench:
     def paper_cache(self) -> str:
         """Generated features of the `paper` preset's shapes, with HMDB51's number of test videos."""
         splits = {"train": (5, 70), "val": (5, 10), "test": (10, self.sizes.test_videos)}
-        shapes = {"width": self.sizes.width, "points": self.sizes.points}
-        return str(self.side("caches.write", name="paper", splits=splits, **shapes)["cache"])
+        width, points = self.sizes.width, self.sizes.points
+        return str(
+            self.side("caches.write", name="paper", splits=splits, width=width, points=points)["cache"]
+        )
 
     def floor(self, name: str, seconds: float, flops: float, precision: str) -> Row:
         """A stage's time over that of its matrix products at the machine's best rate."""

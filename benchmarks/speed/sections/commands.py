@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.speed import processes
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.rows import Row, cost
 from benchmarks.speed.sections.overheads import FSAR
 
-Commands = Iterator[tuple[str, str, list[str | Path]]]
+Commands = Iterator[tuple[str, str, list[Any]]]
 """Each command's name, its input in words, and its arguments."""
 
 
@@ -67,8 +68,8 @@ def _long_video(bench: Bench) -> Commands:
 def _many_classes(bench: Bench) -> Commands:
     classes, work = bench.sizes.many_classes, bench.work
     splits = {"train": (10, 40), "val": (5, 10), "test": (classes, 11 * classes)}
-    shapes = {"width": 384, "points": 64} if bench.sizes.real_models else {"width": 32, "points": 16}
-    cache = bench.side("caches.write", name="many", splits=splits, **shapes)["cache"]
+    width, points = (384, 64) if bench.sizes.real_models else (32, 16)
+    cache = bench.side("caches.write", name="many", splits=splits, width=width, points=points)["cache"]
     run, given, device = work / "many-run", f"{classes} test classes of 11 clips", ["--device", bench.device]
     yield "info --stats", given, [cache, "--stats"]
     yield "verify", given, [cache]

@@ -11,7 +11,7 @@ from benchmarks.speed.sides.setting import Setting
 from fsar.cli import main
 from fsar.hardware import keep_freed_memory
 from fsar.pipeline.extractor import Extractor
-from fsar.pipeline.trackers import load_tracker
+from fsar.pipeline.trackers import Tracks, load_tracker
 from fsar.pipeline.trackers.base import from_pixels, in_picture, to_pixels
 from fsar.pipeline.video.decode import decode
 from fsar.stores.cache import open_cache
@@ -44,10 +44,8 @@ def parity(setting: Setting, recorded: str, tracker: str) -> dict[str, Any]:
     alike = sum(np.array_equal(a, b) for a, b in zip(decoded, frames, strict=False))
     queries = np.column_stack([theirs["queries"][:, 0], from_pixels(theirs["queries"][:, 1:], size)])
     ours = load_tracker("cotracker", device=setting.device, weights=Path(tracker), precision="float32")
-    found = []
-    seconds = setting.each(
-        lambda count: [found.extend(ours.track([frames], [queries])) for _ in range(count)]
-    )
+    found: list[Tracks] = []
+    seconds = setting.each(lambda n: found.extend(ours.track([frames], [queries])[0] for _ in range(n)))
     visible = theirs["visible"] & in_picture(from_pixels(theirs["tracks"], size))
     return {
         "seconds": seconds,

@@ -56,7 +56,7 @@ def backbones(setting: Setting, models: Mapping[str, Any]) -> dict[str, Any]:
             ("CLIP", extractor.clip, on_meta.clip),
         )
     ]
-    patches = extractor.dino(images).unflatten(0, (videos, FRAMES))
+    patches = torch.stack(extractor.dino(images).chunk(videos))
     cluster = partial(cluster_patches, patches, settings.clusters, settings.clustering)
     timed = {"seconds": setting.best(cluster), "flops": _flops(cluster), "precision": "float32"}
     return {"stages": [*stages, {"name": f"k-means, {len(images)} frames", **timed}]}

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from benchmarks.speed.sides.setting import Setting
+from fsar.hardware import keep_freed_memory
 from fsar.stores.cache import open_cache
 from fsar.train import evaluation as evaluating
 from fsar.train.data import Batch, Pick, pool_of
@@ -72,6 +73,7 @@ def steps(setting: Setting, cache: str, method: str, precision: str) -> dict[str
 
 def evaluation(setting: Setting, cache: str, run: str) -> dict[str, Any]:
     """`fsar eval RUN --shots 1`, from opening the cache and the run to the score."""
+    keep_freed_memory()
     embedding = []
 
     def clocked(*arguments: Any) -> Any:
@@ -99,8 +101,8 @@ def scoring(setting: Setting, cache: str) -> dict[str, Any]:
                 hundred = _part(pool, 100)
                 seconds = setting.seconds(partial(embed, model.head, model.videos(hundred)))
             few = embed(model.head, model.videos(_part(pool, 2)))
-            sides = {side: _repeated(getattr(few, side), len(pool)) for side in ("support", "query")}
-            embedded = replace(few, pool=pool, **sides)
+            support, query = _repeated(few.support, len(pool)), _repeated(few.query, len(pool))
+            embedded = replace(few, pool=pool, support=support, query=query)
             score = partial(score_episodes, model.head, embedded, model.machine, ways=5, seed=0)
             episodes = setting.sizes.episodes
             methods[method] = [setting.seconds(partial(score, shots=k, episodes=episodes)) for k in (1, 5)]
@@ -132,6 +134,7 @@ def reading(setting: Setting, cache: str) -> dict[str, float]:
 
 
 def _job(setting: Setting, cache: str, method: str, **values: Any) -> Job:
+    keep_freed_memory()  # as the commands do
     return Job(cache, {"method": method, "device": setting.device, **values}, setting.folder() / "run")
 
 
