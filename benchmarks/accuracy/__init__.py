@@ -1,0 +1,1 @@
+"""A yardstick for choosing between designs, which reads no test class."""

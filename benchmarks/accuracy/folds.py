@@ -1,0 +1,70 @@
+"""Cross-validation over classes: each training and validation class is held out once for each seed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fsar.errors import FsarError
+from fsar.train.data import pool_of
+from fsar.train.episodes import Pool, derive_seed
+from fsar.train.evaluation import Protocol, score_model
+from fsar.train.loop import Loop
+from fsar.train.model import Model
+from fsar.train.progress import Reporter
+from fsar.train.runs import hold_run
+from fsar.train.training import Job
+
+MOST_FOLDS = 3
+
+
+def seen_pool(job: Job) -> Pool:
+    """The training and validation videos together."""
+    pools = [pool_of(job.cache, split, job.layers.values()) for split in ("train", "val")]
+    videos = [
+        (pool.classes[label], name, row)
+        for pool in pools
+        for label, name, row in zip(pool.labels, pool.ids, pool.rows.tolist(), strict=True)
+    ]
+    return Pool.of("held-out", videos)
+
+
+def folds(pool: Pool, ways: int, seed: int) -> Iterator[tuple[Pool, Pool]]:
+    """The pools to train on and to score, for each of as many folds as have `ways` classes."""
+    count = min(len(pool.classes) // ways, MOST_FOLDS)
+    if count < 2:
+        raise FsarError(
+            f"Two folds of {ways} classes need {2 * ways} training and validation classes, but the cache has "
+            f"{len(pool.classes)}. Set fewer `ways` in the sweep file."
+        )
+    order = sorted(pool.classes, key=lambda name: derive_seed("fold", seed, name))
+    for fold in range(count):
+        held_out = order[fold::count]
+        yield pool.only([name for name in order if name not in held_out]), pool.only(held_out)
+
+
+def class_accuracies(job: Job, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
+    """Each class's accuracy in percent while it is held out: (pairs of ways and shots, classes)."""
+    pool, seed = seen_pool(job), job.settings.training.seed
+    accuracies = np.zeros((len(protocol.ways) * len(protocol.shots), len(pool.classes)))
+    for train, held_out in folds(pool, max(protocol.ways), seed):
+        protocol.check(held_out)
+        model = Model.new(job.cache, job.layers, job.settings, job.machine, train.classes)
+        if model.head.trainable and not untrained:
+            _train(job, model, train)
+        scored = score_model(model, held_out, replace(protocol, seed=seed), Reporter(False))
+        places = [pool.classes.index(name) for name in held_out.classes]
+        for column, (_, outcome) in zip(accuracies, scored, strict=True):
+            column[places] = 100 * outcome.confusion.diagonal() / outcome.confusion.sum(1).clip(1)
+    return accuracies
+
+
+def _train(job: Job, model: Model, pool: Pool) -> None:
+    """As long as an ordinary run. The model keeps its last weights, so the held-out classes pick nothing."""
+    ways, steps = min(job.plan.ways, len(pool.classes)), job.plan.steps if model.parameters else 0
+    plan = replace(job.plan, train=pool, val=None, ways=ways, steps=steps)
+    with TemporaryDirectory() as folder, hold_run(Path(folder), job.record) as run:
+        Loop(run, model, plan, job.settings.training, Reporter(False)).train()
