@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fsar.errors import UsageError
 from fsar.jobs import extract as job
-from fsar.jobs.commands.extract import _words
-from fsar.jobs.pool import PoolSettings
-from fsar.pipeline.datasets import ListingOptions
+from fsar.jobs.flags import prepare
 from fsar.pipeline.settings import FeatureSettings
 from fsar.train.config import check_name
 
@@ -44,18 +42,18 @@ def extract(
     """
     for key in features:
         check_name(key, (field.name for field in fields(FeatureSettings)), "a feature setting")
-    settings = FeatureSettings.preset(preset, **features)
-    data, splits = Path(data).expanduser(), None if splits is None else Path(splits).expanduser()
-    typed = {"data": data, "preset": preset, "splits": splits, "as_split": as_split, "seed": seed}
-    flags = _words(typed | {key: getattr(settings, key) for key in features})
-    options = job.ExtractOptions(
-        variant=variant,
-        redo=[redo] if isinstance(redo, str) else redo,
-        allow_missing=allow_missing,
-        pool=PoolSettings(ray=ray, workers=workers, device=device),
-        command=[dataset, *flags, *(["--allow-missing"] if allow_missing else [])],
-    )
-    listing = job.list_for(cache, dataset, data, ListingOptions(splits=splits, as_split=as_split, seed=seed))
+    flags = features | {
+        "splits": None if splits is None else Path(splits).expanduser(),
+        "as_split": as_split,
+        "seed": seed,
+        "allow_missing": allow_missing,
+        "variant": variant,
+        "redo": [redo] if isinstance(redo, str) else redo,
+        "device": device,
+        "workers": workers,
+        "ray": ray,
+    }
+    listing, settings, options = prepare(dataset, Path(data).expanduser(), cache, preset, flags)
     return job.extract(listing, cache, settings, options)
 
 

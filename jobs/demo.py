@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from fsar.jobs.extract import extract, list_for
+from fsar.jobs.extract import extract
+from fsar.jobs.flags import prepare
 from fsar.jobs.motion_clips import draw_motion_clips
 from fsar.jobs.pictures.report import report
 from fsar.jobs.pictures.show import show
-from fsar.pipeline.datasets import ListingOptions
-from fsar.pipeline.settings import PRESETS
 from fsar.progress import say
 from fsar.train.runs import Run
 from fsar.train.training import train
@@ -28,8 +27,8 @@ def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) ->
     draw_motion_clips(clips, clips_per_class=clips_per_class)
 
     say(f"2/4 Extracting features with the lite preset, into {cache}")
-    listing = list_for(cache, "folder", clips, ListingOptions())
-    extract(listing, cache, PRESETS["lite"])
+    listing, settings, options = prepare("folder", clips, cache, "lite", {})
+    extract(listing, cache, settings, options)
 
     say("3/4 Training the fused model, and scoring it beside frozen CLIP on unseen classes")
     runs = [

@@ -99,8 +99,9 @@ def _variant_of(
     layer: LayerName, records: Mapping[LayerName, Mapping[str, Any]], manifest: Manifest, variant: str | None
 ) -> LayerName:
     """A variant has a layer of its own only where the default layer will not do."""
-    default = manifest.layers.get(layer.kind)
-    if default is None or same_settings(default.settings, records[LayerName(layer.kind)]):
+    kind = "clip" if layer.kind == "tokens" and "tokens" not in manifest.layers else layer.kind
+    default = manifest.layers.get(kind)
+    if default is None or same_settings(default.settings, records[LayerName(kind)]):
         return layer
     return replace(layer, variant=variant)
 

@@ -74,7 +74,11 @@ class Checkpoint:
 
 def weights_digest(path: Path) -> str:
     """The revision of a weights file: the start of its SHA-256."""
-    return file_digest(path)[:16]
+    stored = path.resolve()
+    named_by_hash = stored.parent.name == "blobs" and re.fullmatch(
+        "[0-9a-f]{64}", stored.name
+    )  # the hub's cache
+    return (stored.name if named_by_hash else file_digest(path))[:16]
 
 
 def find_dino(name: str) -> Checkpoint:

@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -72,10 +73,12 @@ class Cache:
             if not rows[row].retired
         }
 
-    def extract_command(self, *more: str) -> str:
-        """The command that made this cache, with further arguments, quoted for a shell."""
-        made_by = self.manifest.command or [self.dataset, "--data", "DIR"]
-        return shlex.join(["fsar", "extract", *made_by, "--cache", self.location.url, *more])
+    def extract_command(self, *more: str, without: Iterable[str] = ()) -> str:
+        """The command that made this cache, quoted for a shell, with `more` and `without` some flags."""
+        words = list(self.manifest.command or [self.dataset, "--data", "DIR"])
+        for flag in {*without, *(word for word in more if word.startswith("--"))} & set(words):
+            del words[words.index(flag) : words.index(flag) + 2]
+        return shlex.join(["fsar", "extract", *words, "--cache", self.location.url, *more])
 
     def layer(self, name: str) -> Layer:
         if name not in self.layers:
@@ -155,16 +158,16 @@ class Cache:
             out = np.empty((len(rows), *spec.shape), spec.dtype)
         elif out.shape[1:] != spec.shape or out.dtype != spec.dtype:
             raise ValueError(f"{layer}/{array} is {spec}, which does not fit {out.dtype} {out.shape}")
-        for row, place in zip(map(int, rows), out, strict=True):
-            if row not in held.written:
-                raise CacheError(
-                    f"Layer {layer} of {self.location} does not hold {self.ids[row]}: "
-                    f"{held.failed.get(row, 'it is not extracted yet')}. Run `fsar extract` again."
-                )
-            chunk = (layer, array, row)
-            read_chunk(self.location, held.path, array, row, place, check=chunk not in self._checked)
-            self._checked.add(chunk)
-        self.require_unchanged(layer)
+        with self._while_unchanged(layer):
+            for row, place in zip(map(int, rows), out, strict=True):
+                if row not in held.written:
+                    raise CacheError(
+                        f"Layer {layer} of {self.location} does not hold {self.ids[row]}: "
+                        f"{held.failed.get(row, 'it is not extracted yet')}. Run `fsar extract` again."
+                    )
+                chunk = (layer, array, row)
+                read_chunk(self.location, held.path, array, row, place, check=chunk not in self._checked)
+                self._checked.add(chunk)
         return out
 
     def constant(self, layer: str, name: str) -> NDArray[Any]:
@@ -172,9 +175,16 @@ class Cache:
         held = self.layer(layer)
         if name not in held.constants:
             self.require([layer])
-        value = read_constant(self.location, held.path, name, held.constants[name])
-        self.require_unchanged(layer)
-        return value
+        with self._while_unchanged(layer):
+            return read_constant(self.location, held.path, name, held.constants[name])
+
+    @contextmanager
+    def _while_unchanged(self, layer: str) -> Iterator[None]:
+        """Check after reading, whatever came of it: a layer that was replaced would look damaged."""
+        try:
+            yield
+        finally:
+            self.require_unchanged(layer)
 
     def _quantised(self, layer: str, array: str) -> bool:
         return array == "patches" and "scale" in self.layer(layer).arrays

@@ -111,6 +111,7 @@ class CacheWriter:
             self.location.delete(name)
             self._copy(layer.path, name)
             layer.path = name
+            self.location.put(f"{name}/zarr.json", group_document(layer.settings))  # last, as it went first
         if away:
             self.save()
         for name in self.location.children(STAGING):
@@ -121,4 +122,5 @@ class CacheWriter:
 
     def _copy(self, source: str, target: str) -> None:
         location = self.location
-        location.each(lambda key: location.copy(f"{source}/{key}", f"{target}/{key}"), location.keys(source))
+        keys = [key for key in location.keys(source) if key != "zarr.json"]
+        location.each(lambda key: location.copy(f"{source}/{key}", f"{target}/{key}"), keys)

@@ -1,5 +1,7 @@
 """What every command shares: how failures end, and how JSON is printed."""
 
+import atexit
+import gc
 import json
 from typing import Any
 
@@ -14,6 +16,9 @@ class Command(click.Command):
     """A command whose expected failures end in one paragraph and an exit status."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Searching the libraries' objects for garbage, as they load and at exit, takes two seconds.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

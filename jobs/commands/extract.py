@@ -1,7 +1,6 @@
 """`fsar extract`."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import click
 
 from fsar.jobs.commands.base import Command, json_option, print_json
 from fsar.pipeline.datasets import DATASETS
-from fsar.pipeline.settings import CHOICES, PRESETS, FeatureSettings, flag
+from fsar.pipeline.settings import CHOICES, PRESETS, flag
 from fsar.stores.listing import SPLITS
 
 _PATH = click.Path(path_type=Path)
@@ -101,20 +100,11 @@ def extract_command(
     does only what is left.
     """
     from fsar.jobs import extract as job
-    from fsar.jobs.pool import PoolSettings
-    from fsar.pipeline.datasets import ListingOptions
+    from fsar.jobs.flags import prepare
     from fsar.progress import say
 
-    def given(settings: Any) -> dict[str, Any]:
-        return {each.name: flags[each.name] for each in fields(settings) if each.name in flags}
-
-    settings = FeatureSettings.preset(preset, **given(FeatureSettings))
-    data, cache = data or Path("data", dataset), cache or f"stores/{dataset}"
-    typed = {"data": data, "preset": preset, **given(ListingOptions), **given(FeatureSettings)}
-    command = [dataset, *_words(typed), *(["--allow-missing"] if flags["allow_missing"] else [])]
-    pool = PoolSettings(**given(PoolSettings))
-    options = job.ExtractOptions(pool=pool, command=command, **given(job.ExtractOptions))
-    listing = job.list_for(cache, dataset, data, ListingOptions(**given(ListingOptions)))
+    cache = cache or f"stores/{dataset}"
+    listing, settings, options = prepare(dataset, data or Path("data", dataset), cache, preset, flags)
     if dry_run:
         found = job.survey(listing, settings)
         return print_json(found) if as_json else _show_survey(found, listing.examples_missing, cache)
@@ -125,11 +115,6 @@ def extract_command(
         failed = [{"id": video, "reason": reason} for video, reason in result.failed.items()]
         return print_json(vars(result) | {"failed": failed})
     return click.echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
-
-
-def _words(flags: dict[str, Any]) -> list[str]:
-    values = {name: value.absolute() if isinstance(value, Path) else value for name, value in flags.items()}
-    return [word for name, value in values.items() if value for word in (flag(name), str(value))]
 
 
 def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:

@@ -1,7 +1,5 @@
 """`fsar predict`."""
 
-import atexit
-import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -72,9 +70,6 @@ def predict_command(
     run, videos = _run_and_videos(paths)
     clips = find_support(support)
 
-    # Searching the libraries' objects for garbage, as they load and at exit, took a quarter of a short call.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     from fsar.jobs.predict.classifier import Classifier
 
     failures = []

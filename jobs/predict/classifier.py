@@ -1,13 +1,14 @@
 """The classifier behind `fsar predict`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor
 
 from fsar.errors import FsarError, UsageError, VideoError
+from fsar.jobs.lanes import Result
 from fsar.jobs.predict.episode import Episode, embed_clips
 from fsar.jobs.predict.features import ClipFeatures, groups
 from fsar.jobs.predict.held import HeldCache
@@ -16,7 +17,6 @@ from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
-from fsar.jobs.shard import Result
 from fsar.pipeline.datasets import words
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
@@ -92,8 +92,8 @@ class Classifier:
         contents = [kept.content(source) for source in sources]
         parts = []
         usable: list[int] = []
-        with closing(kept.extract(sources, contents)) as results:
-            for indices, group in self._usable("Support", results, len(sources), on_error):
+        with self._batches("Support", kept.extract(sources, contents), len(sources), on_error) as batches:
+            for indices, group in batches:
                 parts.append(embed_clips(model, group, [names[index] for index in indices]))
                 usable += indices
         if lost := sorted(clips.keys() - {names[index] for index in usable}):
@@ -125,8 +125,9 @@ class Classifier:
             except VideoError as error:
                 _report(error, on_error)
         predictions = []
-        with closing(self._features.extract(sources, len(sources))) as results:
-            for indices, group in self._usable("Predicting", results, len(sources), on_error):
+        results = self._features.extract(sources, len(sources))
+        with self._batches("Predicting", results, len(sources), on_error) as batches:
+            for indices, group in batches:
                 for index, scores in zip(indices, episode.probabilities(group), strict=True):
                     predictions.append(self._prediction(sources[index], scores))
         return predictions
@@ -168,22 +169,23 @@ class Classifier:
             return Model.new(cache, layers, resolve({"text": named}), self._machine)
         return Model(method=run.method, head=self._head, cache=cache, layers=layers, machine=self._machine)
 
-    def _usable(
-        self, title: str, results: Iterable[Result | VideoError], count: int, on_error: OnError | None
-    ) -> Iterator[tuple[Sequence[int], Sequence[Result]]]:
-        """The results that are no errors, with their indices, a batch at a time."""
+    @contextmanager
+    def _batches(
+        self, title: str, results: Generator[Result | VideoError], count: int, on_error: OnError | None
+    ) -> Iterator[Iterable[tuple[list[int], list[Result]]]]:
+        """The results that are no errors, with their indices, a batch at a time. Leaving stops the work."""
 
-        def each() -> Iterator[tuple[int, Result]]:
-            with self._reporter.task(title, count, "clips") as advance:
-                for index, result in enumerate(results):
-                    advance(1)
-                    if isinstance(result, VideoError):
-                        _report(result, on_error)
-                    else:
-                        yield index, result
+        def usable() -> Iterator[tuple[int, Result]]:
+            for index, result in enumerate(results):
+                advance(1)
+                if isinstance(result, VideoError):
+                    _report(result, on_error)
+                else:
+                    yield index, result
 
-        for group in groups(each(), _EMBEDDED_AT_ONCE):
-            yield [index for index, _ in group], [result for _, result in group]
+        with closing(results), self._reporter.task(title, count, "clips") as advance:
+            batches = groups(usable(), _EMBEDDED_AT_ONCE)
+            yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
 
     def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:
         scores = dict(zip(self._fitted.classes, probabilities.tolist(), strict=True))

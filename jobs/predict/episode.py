@@ -7,9 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from fsar.jobs.lanes import Result
 from fsar.jobs.predict.features import groups
 from fsar.jobs.predict.held import HeldCache
-from fsar.jobs.shard import Result
 from fsar.train.episodes import Pool
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.model import Model

@@ -1,8 +1,6 @@
 """The features of clips that belong to no cache, by the same lanes and models as `fsar extract`."""
 
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -13,20 +11,15 @@ from numpy.typing import NDArray
 
 from fsar.errors import FsarError, VideoError
 from fsar.hardware import pick_precision
-from fsar.jobs.plan import Job, TaskRow
-from fsar.jobs.shard import Result, ShardWorker
+from fsar.jobs.lanes import Lanes, Order, Result
 from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.layers import Recipe, settings_of
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.decode import require_decoder
 from fsar.stores import schema
 from fsar.stores.listing import Source
-from fsar.stores.manifest import Commit
 from fsar.stores.schema import LayerName
 from fsar.train.runs import Run
-
-_TIMEOUT = 60.0
-_BATCHES_AHEAD = 16
 
 _T = TypeVar("_T")
 
@@ -84,41 +77,7 @@ class ClipFeatures:
     def extract(self, sources: Iterable[Source], count: int) -> Generator[Result | VideoError]:
         """Each of the `count` sources' arrays, or why it has none, in order. Few are held at a time."""
         layers = tuple(map(LayerName, self.records))
-        job = Job(
-            cache="",
-            holder="",
-            recipe=self.recipe,
-            paths={layer: layer.kind for layer in layers},
-            records={},
-            videos=count,
-            timeout=_TIMEOUT,
-        )
-        rows = (
-            TaskRow(row=index, id=source.path, source=source, layers=layers, has_patches=False)
-            for index, source in enumerate(sources)
-        )
-        with closing(_Worker(job, self._extractor)) as worker:
-            yield from worker.stream(rows)
-
-
-class _Worker(ShardWorker):
-    """Hands its results back, where a shard worker writes them."""
-
-    def __init__(self, job: Job, extractor: Extractor) -> None:
-        super().__init__(job, str(extractor.device))
-        self._extractor = extractor
-
-    def stream(self, rows: Iterable[TaskRow]) -> Iterator[Result | VideoError]:
-        queue: deque[Future[list[Result | VideoError]]] = deque()
-        for batch in groups(rows, self._batch):
-            queue.append(self._lanes.submit(self._outcomes, batch))
-            if len(queue) > _BATCHES_AHEAD:
-                yield from queue.popleft().result()
-        while queue:
-            yield from queue.popleft().result()
-
-    def _outcomes(self, rows: Sequence[TaskRow]) -> list[Result | VideoError]:
-        commit = Commit()
-        results = self._extract(rows, commit, lambda: None)
-        reasons = {row: reason for failed in commit.failed.values() for row, reason in failed.items()}
-        return [VideoError(reasons[row.row]) if row.row in reasons else results[row.row] for row in rows]
+        with closing(Lanes(self._extractor, videos=count)) as lanes:
+            yield from lanes.extract(
+                Order(id=source.path, source=source, layers=layers) for source in sources
+            )

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fsar.jobs.lanes import Result
 from fsar.jobs.predict.features import ClipFeatures
-from fsar.jobs.shard import Result
 from fsar.stores.cache import Cache, Rows
 from fsar.stores.location import Folder
 from fsar.stores.manifest import ActionClass, Layer, Manifest

@@ -20,8 +20,8 @@ import pooch
 from numpy.typing import NDArray
 
 from fsar.errors import VideoError
+from fsar.jobs.lanes import Result
 from fsar.jobs.predict.features import ClipFeatures
-from fsar.jobs.shard import Result
 from fsar.pipeline.extractor import Arrays
 from fsar.progress import say
 from fsar.stores.fingerprint import digest, stamp

@@ -14,7 +14,8 @@ Paths = PathLike | Iterable[PathLike]
 
 def listed(paths: Paths) -> list[str]:
     """One path or several, as text."""
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.path.expanduser(path) for path in several]  # noqa: PTH111  (a Path would drop a leading ./)
 
 
 def find_support(support: PathLike | Mapping[str, Paths]) -> dict[str, list[str]]:

@@ -206,12 +206,14 @@ def test_variants_hold_only_what_differs(project, original, tmp_path):
     project.extract("--variant", "merged", "--clustering", "bipartite")
     project.extract("--variant", "rn", "--clip", save_clip(tmp_path / "rn", resnet=True), "--clip-tokens", 1)
     cache = project.cache
-    assert set(cache.layers) == {*MAIN, "motion.grid", "motion.merged", "clip.rn", "tokens"}
+    assert set(cache.layers) == {*MAIN, "motion.grid", "motion.merged", "clip.rn", "tokens.rn"}
     assert set(cache.read("motion.grid", "tracks", [0])[0, 0, :, 0]) == {-0.75, -0.25, 0.25, 0.75}
-    assert cache.read("tokens", "tokens", [0]).shape == (1, 8, 64, 14, 14)
+    assert cache.read("tokens.rn", "tokens", [0]).shape == (1, 8, 64, 14, 14)
     assert_same(project.values("motion", "tracks"), original.values("motion", "tracks"))
     assert "--sampling" not in cache.extract_command()
     assert f"--data {original.data} --preset lite" in cache.extract_command()
+    changed = cache.extract_command("--points", "8", without=["--clusters"])
+    assert changed.endswith(f"--clip {original.flags[5]} --cache {project.path} --points 8")
 
 
 def test_views_are_of_training_videos_and_follow_later_changes(project, original):

@@ -19,6 +19,7 @@ import torch
 
 from fsar.errors import CacheError
 from fsar.jobs import shard
+from fsar.jobs.lanes import Lanes
 from fsar.jobs.plan import Job, plan_tasks
 from fsar.pipeline import backbones
 from fsar.pipeline.extractor import Extractor
@@ -194,7 +195,7 @@ def test_videos_that_hang_or_crash_the_decoder_fail_alone(place, calm):
 
 def short_of_memory():
     """Batches as on a GPU, of which two videos fit; 06 never does, nor does the tracking of 09."""
-    start, finish, make = Extractor.start, Extractor._finish, shard.ShardWorker.__init__
+    start, finish, make = Extractor.start, Extractor._finish, Lanes.__init__
 
     def with_batches(self, *arguments, **options):
         make(self, *arguments, **options)
@@ -210,7 +211,7 @@ def short_of_memory():
     def finishing(self, work):
         return bytearray(2**60) if work.request.id.endswith("09") else finish(self, work)
 
-    Extractor.start, Extractor._finish, shard.ShardWorker.__init__ = starting, finishing, with_batches
+    Extractor.start, Extractor._finish, Lanes.__init__ = starting, finishing, with_batches
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(place, calm):
