@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import ray
-from ray._raylet import GcsClient
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.util import ActorPool
 
@@ -25,7 +25,7 @@ from fsar.progress import say
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_RETRIES = 3
+_RESTARTS = 8
 _POLL_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
 _NOTICE_SECONDS = 60.0
@@ -78,13 +78,14 @@ class Actors(Generic[_Item, _Result]):
         self._pool = ActorPool([])
         self._starting: dict[Any, Any] = {}
         self._places: Counter[Any] = Counter()
+        self._calls: list[Any] = []
         self._draining = False
         self._surveyed_at = -_SURVEY_SECONDS
         self._had_nodes_at = self._noticed_at = time.monotonic()
 
     def run(self, items: Sequence[_Item]) -> Iterator[tuple[int, _Result]]:
         for numbered in enumerate(items):
-            self._pool.submit(lambda place, pair: place[0].call.remote(*pair), numbered)
+            self._pool.submit(self._call, numbered)
         for left in range(len(items), 0, -1):
             try:
                 yield self._next(left)
@@ -92,15 +93,22 @@ class Actors(Generic[_Item, _Result]):
                 raise  # a bug, with the worker's traceback
             except ray.exceptions.RayError as error:
                 raise FsarError(
-                    f"A Ray worker could not start, or died {_RETRIES + 1} times over the same work. What is "
-                    "done is kept. If memory was short, run the same command with fewer --workers. Ray "
-                    f"says: {' '.join(str(error).split())}"
+                    f"A Ray worker could not start, or died {_RESTARTS + 1} times. What is done is kept: run "
+                    "the same command again, with fewer --workers if memory was short. Ray says: "
+                    f"{' '.join(str(error).split())}"
                 ) from error
 
     def close(self) -> None:
         self._stop_starting()
+        for call in self._calls:
+            ray.cancel(call)  # or Ray announces that it will repeat the calls of the actors that we kill
         for actor in self._places:
             ray.kill(actor)
+
+    def _call(self, place: tuple[Any, int], numbered: tuple[int, _Item]) -> Any:
+        unfinished = ray.wait(self._calls, num_returns=len(self._calls), timeout=0)[1] if self._calls else []
+        self._calls = [*unfinished, place[0].call.remote(*numbered)]
+        return self._calls[-1]
 
     def _next(self, left: int) -> tuple[int, _Result]:
         while True:
@@ -141,8 +149,8 @@ class Actors(Generic[_Item, _Result]):
                 num_cpus=self._share.cpus,
                 num_gpus=self._share.gpus,
                 max_concurrency=self._in_flight,
-                max_restarts=-1,
-                max_task_retries=_RETRIES,
+                max_restarts=_RESTARTS,
+                max_task_retries=-1,  # any number would be used up before Ray has noticed that a node is lost
             )(Worker).remote(self._set_up, self._share)
             self._starting[actor.start.remote()] = actor
 
@@ -172,11 +180,16 @@ class Actors(Generic[_Item, _Result]):
 
     def _stop_starting(self) -> None:
         while self._starting:
-            ray.kill(self._starting.popitem()[1])
+            start, actor = self._starting.popitem()
+            ray.cancel(start)
+            ray.kill(actor)
 
     def _cluster(self) -> Cluster:
         status = GetClusterStatusReply.FromString(self._gcs.get_cluster_status(timeout_s=60))
-        refused = status.autoscaling_state.infeasible_resource_requests
+        state = status.autoscaling_state
+        # It also calls infeasible whatever is beyond the nodes that it is still trying to start.
+        trying = state.pending_instance_requests or state.pending_instances or state.failed_instance_requests
+        refused = [] if trying else state.infeasible_resource_requests
         return Cluster(
             nodes=[_resources(node["Resources"]) for node in ray.nodes() if node["Alive"]],
             # Nodes that were started by hand have no instance id.

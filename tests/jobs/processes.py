@@ -116,7 +116,7 @@ class Process:
 
     def refusal(self, status=1):
         """The error, which must be one paragraph."""
-        (message,) = self.end(status).stderr.partition("Error: ")[2].strip().splitlines()
+        (message,) = f"\n{self.end(status).stderr}".partition("\nError: ")[2].strip().splitlines()
         return message
 
     def kill(self):
@@ -159,6 +159,7 @@ class Workplace:
         return json.loads(self.start(*more, **options).end(0).stdout)
 
     def close(self):
+        self.release()
         for process in self.processes:
             process.kill()
 
