@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,11 +13,12 @@ from numpy.typing import NDArray
 from fsar.errors import FsarError
 from fsar.train.data import pool_of
 from fsar.train.episodes import Pool, derive_seed
-from fsar.train.evaluation import Protocol, score_model
+from fsar.train.evaluation import Protocol
 from fsar.train.loop import Loop
 from fsar.train.model import Model
 from fsar.train.progress import Reporter
 from fsar.train.runs import hold_run
+from fsar.train.scoring import embed, score_episodes
 from fsar.train.training import Job
 
 MOST_FOLDS = 3
@@ -49,16 +52,20 @@ def folds(pool: Pool, ways: int, seed: int) -> Iterator[tuple[Pool, Pool]]:
 def class_accuracies(job: Job, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
     """Each class's accuracy in percent while it is held out: (pairs of ways and shots, classes)."""
     pool, seed = seen_pool(job), job.settings.training.seed
-    accuracies = np.zeros((len(protocol.ways) * len(protocol.shots), len(pool.classes)))
+    pairs = list(product(protocol.ways, protocol.shots))
+    accuracies = np.zeros((len(pairs), len(pool.classes)))
     for train, held_out in folds(pool, max(protocol.ways), seed):
         protocol.check(held_out)
         model = Model.new(job.cache, job.layers, job.settings, job.machine, train.classes)
         if model.head.trainable and not untrained:
             _train(job, model, train)
-        scored = score_model(model, held_out, replace(protocol, seed=seed), Reporter(False))
         places = [pool.classes.index(name) for name in held_out.classes]
-        for column, (_, outcome) in zip(accuracies, scored, strict=True):
-            column[places] = 100 * outcome.confusion.diagonal() / outcome.confusion.sum(1).clip(1)
+        with job.machine.session():
+            embedded = embed(model.head, model.videos(held_out))
+            score = partial(score_episodes, model.head, embedded, job.machine, seed=seed)
+            for column, (ways, shots) in zip(accuracies, pairs, strict=True):
+                confusion = score(ways=ways, shots=shots, episodes=protocol.episodes).confusion
+                column[places] = 100 * confusion.diagonal() / confusion.sum(1).clip(1)
     return accuracies
 
 
