@@ -30,6 +30,7 @@ def private_ray() -> Iterator[str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # some heads report that reporting is off
         # Despite its name, this is what binds every port to 127.0.0.1 on Linux too.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
