@@ -11,8 +11,9 @@ from benchmarks.speed import processes
 from benchmarks.speed.rows import Row, cost, figure
 from benchmarks.speed.sizes import Sizes
 
-TUNED = {"MALLOC_MMAP_THRESHOLD_": str(2**40), "MALLOC_TRIM_THRESHOLD_": str(2**40)}
-"""glibc then keeps freed memory, in place of mapping each large tensor anew."""
+TUNED = {"MALLOC_MMAP_THRESHOLD_": str(2**40), "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
+"""glibc then keeps freed memory, in place of mapping each large tensor anew. Older ones ignore so high a
+threshold, hence the last."""
 
 Measured = dict[str, Any]
 

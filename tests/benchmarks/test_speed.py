@@ -12,6 +12,7 @@ from benchmarks.speed import __main__ as speed
 from benchmarks.speed import processes, sizes
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.rows import Row, Target
+from benchmarks.speed.sections import h100
 from benchmarks.speed.sides.__main__ import answer
 from fsar.pipeline.trackers.cotracker3 import model
 from fsar.train.heads import METHODS
@@ -52,10 +53,16 @@ def test_without_a_peer_it_says_so_and_our_tracks_are_the_predictors(bench, monk
     monkeypatch.setattr(
         kind, "__init__", lambda self, **given: build(self, model_resolution=(64, 96), **given)
     )
-    ended, results = bench("--only", "extract")
+
+    def as_on_a_gpu(bench):
+        monkeypatch.setattr(Bench, "on_gpu", True)
+        return h100.targets(bench)
+
+    monkeypatch.setitem(speed.SECTIONS, "h100", as_on_a_gpu)
+    ended, results = bench("--only", "extract,h100")
     assert ended.exit_code == 0, ended.output
     assert "CoTracker's own predictor and a plain float32 loop" in ended.stdout
-    assert list(targets(results).values()) == [3, 3, 6, 0, 0.05]
+    assert list(targets(results).values()) == [3, 3, 6, 0, 0.05, 40, 2, 30]
     frames, tracks = results["rows"][3:5]
     assert frames["value"] == 0
     assert 0 < tracks["value"] < 0.05

@@ -39,7 +39,8 @@ def reading(bench: Bench) -> Iterator[Row]:
         value=rates["read"] / rates["copy"],
         unit="×",
         target=Target("≥", 0.5),
-        note=f"of a memory copy; {rates['first'] / 1e9:.1f} GB/s the first time, with checksums",
+        note=f"of a memory copy; a bare `read` gives {rates['bare'] / 1e9:.1f} GB/s, and our first pass, "
+        f"with checksums, {rates['first'] / 1e9:.1f}",
     )
     for method in ("trokens", "fused"):
         own = our_steps(bench, method)

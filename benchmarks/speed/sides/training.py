@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from benchmarks.speed.sides.setting import Setting
 from fsar.hardware import keep_freed_memory
 from fsar.stores.cache import open_cache
+from fsar.stores.schema import SHARD_ROWS, chunk_key
 from fsar.train import evaluation as evaluating
 from fsar.train.data import Batch, Pick, pool_of
 from fsar.train.episodes import Pool
@@ -127,10 +129,19 @@ def reading(setting: Setting, cache: str) -> dict[str, float]:
             for place, position in zip(out, pick, strict=False):
                 place[...] = held[position]
 
+    def bare_read() -> None:
+        for pick in picks:
+            for place, row in zip(out, pool.rows[pick].tolist(), strict=False):
+                key = chunk_key("appearance", "patches", row // SHARD_ROWS, out.ndim)
+                with Path(cache, key).open("rb", buffering=0) as file:
+                    file.seek(row % SHARD_ROWS * place.nbytes)
+                    file.readinto(place)
+
     with model.machine.session():
         first, again = setting.seconds(read), setting.best(read, 5)
     total = len(pool) * videos.video_bytes
-    return {"first": total / first, "read": total / again, "copy": held.nbytes / setting.best(copy, 5)}
+    limits = {name: held.nbytes / setting.best(way, 5) for name, way in (("copy", copy), ("bare", bare_read))}
+    return {"first": total / first, "read": total / again, **limits}
 
 
 def _job(setting: Setting, cache: str, method: str, **values: Any) -> Job:
