@@ -58,7 +58,7 @@ class Dino(_Backbone):
     def __call__(self, images: Tensor) -> Tensor:
         """Fitted frames to float16 patches (B, 16, 16, C)."""
         tokens: Tensor = self.model(pixel_values=self._normalise(images)).last_hidden_state
-        return tokens[:, 1:].unflatten(1, (GRID, GRID)).half()
+        return torch.unflatten(tokens[:, 1:], 1, (GRID, GRID)).half()
 
 
 class Clip(_Backbone):
