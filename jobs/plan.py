@@ -110,8 +110,8 @@ def plan_tasks(manifest: Manifest, layers: Mapping[LayerName, Layer]) -> list[Ta
     """What is left: rows that are new, changed, failed or not committed, and missing constants."""
     lacking: defaultdict[int, list[LayerName]] = defaultdict(list)
     for name, layer in layers.items():
-        for row in manifest.wanted(layer) - layer.written:
-            lacking[row].append(name)
+        for index in manifest.wanted(layer) - layer.written:
+            lacking[index].append(name)
     with_patches = layers[LayerName("appearance")].written
     shards: defaultdict[int, list[TaskRow]] = defaultdict(list)
     for index, names in sorted(lacking.items()):

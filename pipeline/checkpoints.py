@@ -15,7 +15,7 @@ _DINO = {  # revision, width
     "facebook/dinov2-small": ("ed25f3a31f01632728cabb09d1542f84ab7b0056", 384),
     "facebook/dinov2-base": ("f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
 }
-_CLIP = {  # repository, revision, embedding width, visual tower
+_CLIP: dict[str, tuple[str, str, int, dict[str, Any]]] = {  # repository, revision, embedding width, visual tower
     "ViT-B/16": (
         "timm/vit_base_patch16_clip_224.openai",
         "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",

@@ -17,7 +17,7 @@ from fsar.train.layers import KIND_OF, Layers
 from fsar.train.points import POINT_AXIS, draw_points, take_points
 
 AHEAD = 2
-"""The batches that are prepared while one is in use."""
+"""The batches that are prepared while one is in use, each by a thread of its own."""
 Batch = dict[str, Tensor]
 """A head's `Features`, and `labels` (V,), each video's class in its pool."""
 Batches = Generator[Batch, None, None]
@@ -105,7 +105,7 @@ class Videos:
         return self.batches(Pick(chosen[part]) for part in self._slices(len(chosen)))
 
     def batches(self, picks: Iterable[Pick]) -> Batches:
-        """Each pick on the device. A thread reads ahead, and copies to a GPU on a stream of its own."""
+        """Each pick on the device. Threads read ahead, and copy to a GPU on a stream of their own."""
         device = self.machine.device
         stream = torch.cuda.Stream(device) if self.machine.cuda else None  # type: ignore[no-untyped-call]
 
@@ -125,7 +125,7 @@ class Videos:
             return batch
 
         queue: deque[Future[tuple[Batch, torch.cuda.Event | None]]] = deque()
-        with ThreadPoolExecutor(1, "fsar-reader") as reader:
+        with ThreadPoolExecutor(AHEAD, "fsar-reader") as reader:
             for pick in picks:
                 queue.append(reader.submit(prepare, pick))
                 if len(queue) > AHEAD:

@@ -10,7 +10,7 @@ from fsar.stores.cache import Cache
 Wanted = dict[str, dict[str, Any]]
 """For each kind of layer that is read, the values that its settings must have."""
 
-_PAPER = {
+_PAPER: Wanted = {
     "motion": {"sampling": "semantic", "clustering": "kmeans", "seeding": "largest", "points": 256},
     "clip": {"model": "ViT-B/16"},
 }
