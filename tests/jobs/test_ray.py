@@ -153,15 +153,24 @@ def test_the_precision_comes_from_a_worker(cluster, place):
         assert json.loads(index.read_text())["attributes"]["precision"] == pick_precision(torch.device("cpu"))
 
 
-def restart_once():
+def impatient():
     from fsar.jobs import actors
 
-    actors._RESTARTS = 1
+    actors._RESTARTS = actors._SECONDS_WITHOUT_NODES = 1
 
 
 def test_a_call_that_kills_every_worker_ends_the_job(cluster, place):
-    run = place.run(mapping, crash, [0], {}, prepare=restart_once, variables=cluster.variables)
+    run = place.run(mapping, crash, [0], {}, prepare=impatient, variables=cluster.variables)
     assert "died 2 times" in run.refusal()
+
+
+def test_losing_the_only_node_that_fits_ends_the_job(cluster, place):
+    node = cluster.add_node(2)
+    function, settings = partial(meet, place.folder, 2), {"device": "cpu", "cpus_per_worker": 2}
+    run = place.run(mapping, function, ["a"], settings, prepare=impatient, variables=cluster.variables)
+    run.until((place.folder / "a.here").exists)
+    node.kill()
+    assert "lost every node with 2 CPU" in run.refusal()
 
 
 def test_workers_end_with_their_driver(cluster, place):
