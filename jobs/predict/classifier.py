@@ -20,6 +20,7 @@ from fsar.jobs.predict.windows import Windows
 from fsar.pipeline.datasets import words
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.listing import Source
 from fsar.train.config import check_name, field_names
 from fsar.train.hardware import Machine, MachineSettings
@@ -119,11 +120,13 @@ class Classifier:
         """
         episode, windows = self._fitted, Windows.given(window, stride)
         sources: list[Source] = []
-        for path in listed(videos):
-            try:
-                sources += windows.cut(path) if windows else [Source(path)]
-            except VideoError as error:
-                _report(error, on_error)
+        with IsolatedDecoder(fps=self._features.recipe.fps) as decoder:
+            for path in listed(videos):
+                whole = Source(path)
+                try:
+                    sources += windows.cut(path, decoder.duration(whole)) if windows else [whole]
+                except VideoError as error:
+                    _report(error, on_error)
         predictions = []
         results = self._features.extract(sources, len(sources))
         with self._batches("Predicting", results, len(sources), on_error) as batches:

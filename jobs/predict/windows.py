@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from fsar.errors import UsageError, VideoError
 from fsar.pipeline.video.clip import MAX_SECONDS
-from fsar.pipeline.video.decode import duration
 from fsar.stores.listing import Source
 
 SHORTEST = 0.1
@@ -34,9 +33,9 @@ class Windows:
             raise UsageError("--stride is the step between windows, so it needs --window.")
         return None if window is None else cls(window=window, stride=stride)
 
-    def cut(self, path: str) -> list[Source]:
-        """Windows of full length, the last ending with the video. A shorter video is one window."""
-        total, stride = duration(Source(path)), self.stride or self.window / 2
+    def cut(self, path: str, total: float) -> list[Source]:
+        """Full windows, the last ending with the video's `total` seconds. A shorter video is one window."""
+        stride = self.stride or self.window / 2
         last = max(total - self.window, 0.0)
         count = math.ceil((last - _SLACK) / stride) if last > _SLACK else 0
         if count >= MAX_WINDOWS:

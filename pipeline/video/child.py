@@ -1,4 +1,4 @@
-"""The process that `IsolatedDecoder` starts: it answers each source with a clip or an error."""
+"""The process that `IsolatedDecoder` starts: it answers each source with a result or an error."""
 
 import os
 import pickle
@@ -9,8 +9,8 @@ import threading
 import time
 from contextlib import suppress
 
+import fsar.pipeline.video.decode  # noqa: F401  (now, so that loading PyAV is not a video's time)
 from fsar.errors import FsarError, VideoError
-from fsar.pipeline.video.decode import decode
 
 
 def serve(connection: socket.socket, beat: float) -> None:
@@ -30,9 +30,9 @@ def serve(connection: socket.socket, beat: float) -> None:
 
     send(None)
     while True:
-        source, fps, decoder = pickle.load(requests)
+        read, source = pickle.load(requests)
         try:
-            send(decode(source, fps=fps, decoder=decoder, progress=progress))
+            send(read(source, progress=progress))
         except FsarError as error:
             send(error)
         except Exception as error:  # noqa: BLE001  (whatever one file provokes, the others go on)

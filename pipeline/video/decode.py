@@ -43,22 +43,23 @@ def decode(source: Source, *, fps: float, decoder: str = "pyav", progress: Progr
         return (decode_folder if is_folder else DECODERS[decoder])(source, fps, progress)
 
 
-def duration(source: Source) -> float:
+def duration(source: Source, *, progress: Progress = lambda: None) -> float:
     """Seconds from the source's start to its end, or to the end of its last frame. Nothing is decoded."""
     with _reading(source) as is_folder:
-        total = len(frame_files(source.path)) / FOLDER_FPS if is_folder else _file_duration(source.path)
+        path = source.path
+        total = len(frame_files(path)) / FOLDER_FPS if is_folder else _file_duration(path, progress)
     start = source.start or 0.0
     if start >= total:
         raise past_the_end(source, total)
     return (total if source.end is None else min(source.end, total)) - start
 
 
-def _file_duration(path: str) -> float:
+def _file_duration(path: str, progress: Progress) -> float:
     """The header says where to look for the last frame; it may itself count the sound, or be missing."""
     with open_video(path) as (container, stream):
         stated = stated_duration(container, stream) or 0.0
         usual = 1 / float(stream.guessed_rate or 25)
-    times = scan(Source(path, max(stated - 1, 0.0)), lambda: None).times
+    times = scan(Source(path, max(stated - 1, 0.0)), progress).times
     return float(times[-1] + (np.median(np.diff(times)) if len(times) > 1 else usual))
 
 

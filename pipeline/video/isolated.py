@@ -10,21 +10,25 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.pipeline.video.clip import Clip
-from fsar.pipeline.video.decode import require_decoder
+from fsar.pipeline.video.decode import decode, duration, require_decoder
 from fsar.stores.listing import Source
 
 _STARTUP_SECONDS = 300.0
 
+_T = TypeVar("_T")
+
 
 class IsolatedDecoder:
-    """`decode` in a long-lived child. One thread decodes with it; any thread may close it.
+    """`decode` and `duration` in a long-lived child. One thread decodes with it; any thread may close it.
 
     `timeout` is the seconds that a video may go without progress, so a long video needs no longer limit.
     """
@@ -37,12 +41,18 @@ class IsolatedDecoder:
         self._child: _Child | None = None
 
     def decode(self, source: Source) -> Clip:
+        return self._ask(partial(decode, fps=self._fps, decoder=self._decoder), source)
+
+    def duration(self, source: Source) -> float:
+        return self._ask(duration, source)
+
+    def _ask(self, read: Callable[..., _T], source: Source) -> _T:
         source = replace(source, path=str(Path(source.path).absolute()))  # the child does not follow chdir
         if self._child is not None and self._child.process.poll() is not None:
             self.close()  # it died between videos, which is not this one's fault
         child = self._child = self._child or _Child(beat=min(self._timeout / 10, 1.0))
         try:
-            reply = child.ask((source, self._fps, self._decoder), self._timeout)
+            reply = child.ask(read, source, self._timeout)
         except TimeoutError:
             self.close()
             raise VideoError(
@@ -88,12 +98,12 @@ class _Child:
                 process_group=0,  # out of reach of the terminal's Ctrl-C
             )
 
-    def ask(self, request: tuple[Source, float, str], timeout: float) -> Clip | FsarError:
+    def ask(self, read: Callable[..., _T], source: Source, timeout: float) -> _T | FsarError:
         if not self._ready:
             self._await_start()
         self._socket.settimeout(timeout)
-        self._socket.sendall(pickle.dumps(request))
-        reply: Clip | FsarError | None = None
+        self._socket.sendall(pickle.dumps((read, source)))
+        reply: _T | FsarError | None = None
         while reply is None:  # a sign of progress
             reply = pickle.load(self._replies)
         return reply

@@ -1,9 +1,7 @@
 import pytest
 
 from fsar.errors import UsageError, VideoError
-from fsar.jobs.predict import windows
 from fsar.jobs.predict.windows import Windows
-from tests.factories.videos import moving_texture, write_video
 
 
 @pytest.mark.parametrize(
@@ -16,9 +14,10 @@ from tests.factories.videos import moving_texture, write_video
         (60, None, [(0, 2.5)]),
     ],
 )
-def test_windows_reach_the_end_at_full_length(window, stride, spans, tmp_path):
-    video = write_video(tmp_path / "a.mp4", moving_texture(25), fps=10)
-    assert [(each.start, each.end) for each in Windows(window=window, stride=stride).cut(str(video))] == spans
+def test_windows_reach_the_end_at_full_length(window, stride, spans):
+    assert [
+        (each.start, each.end) for each in Windows(window=window, stride=stride).cut("a.mp4", 2.5)
+    ] == spans
 
 
 @pytest.mark.parametrize(
@@ -29,7 +28,6 @@ def test_impossible_windows_are_refused(given):
         Windows.given(*given)
 
 
-def test_too_many_windows_are_refused(monkeypatch):
-    monkeypatch.setattr(windows, "duration", lambda source: 1e9)
+def test_too_many_windows_are_refused():
     with pytest.raises(VideoError, match="over the limit"):
-        Windows(window=1).cut("long.mp4")
+        Windows(window=1).cut("long.mp4", 1e9)

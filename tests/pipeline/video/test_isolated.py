@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.decode import decode
+from fsar.pipeline.video.decode import decode, duration
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.listing import Source
 from tests.factories.videos import write_video
@@ -34,6 +34,8 @@ def faulty(source, fps, progress, real=decode.DECODERS["pyav"]):
     return real(source, fps, progress)
 
 decode.DECODERS["pyav"] = faulty
+scan = decode.scan
+decode.scan = lambda source, progress: time.sleep(600 * ("hang.mp4" in source.path)) or scan(source, progress)
 """
 
 
@@ -59,6 +61,13 @@ def test_each_fault_fails_one_video(videos):
         clip = decoder.decode(videos["slow"])  # longer than the limit, but getting on
         assert clip.size == expected.size
         assert clip.frames.flags.writeable
+
+
+def test_a_hang_while_finding_the_duration_fails_one_video(videos):
+    with IsolatedDecoder(fps=10, timeout=1) as decoder:
+        with pytest.raises(VideoError, match=r"hang\.mp4 hung"):
+            decoder.duration(videos["hang"])
+        assert decoder.duration(videos["good"]) == duration(videos["good"])
 
 
 def test_the_child_outlives_the_thread_that_started_it_and_ctrl_c(videos):
