@@ -1,5 +1,6 @@
 """A folder of images as a clip."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from PIL import Image, ImageOps
 
 from fsar.errors import VideoError
 from fsar.pipeline.video.clip import Clip, Pixels, Progress, check_size, choose_frames, scaled_size
-from fsar.pipeline.video.files import IMAGE_EXTENSIONS, extension, is_litter, natural_order
+from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter, natural_order
 from fsar.stores.listing import Source
 
 FOLDER_FPS = 10.0
@@ -16,12 +17,22 @@ FOLDER_FPS = 10.0
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 
 
-def frame_files(folder: str) -> list[Path]:
-    names = [path.name for path in Path(folder).iterdir()]
-    images = [name for name in names if extension(name) in IMAGE_EXTENSIONS and not is_litter(name)]
+def frame_files(folder: str) -> tuple[Path, ...]:
+    return _frame_files(Path(folder).absolute(), Path(folder).stat().st_ctime_ns)
+
+
+@lru_cache(maxsize=1)  # a timeline asks once for each window
+def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
+    names = [path.name for path in folder.iterdir() if not is_litter(path.name)]
+    if videos := [name for name in names if extension(name) in VIDEO_EXTENSIONS]:
+        raise VideoError(  # or a stray thumbnail would be taken for the clip
+            f"{folder} holds videos, such as {min(videos)}, so it is not a folder of frames. Name the videos "
+            "themselves, or move them out."
+        )
+    images = [name for name in names if extension(name) in IMAGE_EXTENSIONS]
     if not images:
         raise VideoError(f"{folder} is a folder with no images in it. Name a video, or a folder of frames.")
-    return [Path(folder, name) for name in sorted(images, key=natural_order)]
+    return tuple(folder / name for name in sorted(images, key=natural_order))
 
 
 def decode_folder(source: Source, fps: float, progress: Progress) -> Clip:

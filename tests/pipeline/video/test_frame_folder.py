@@ -1,3 +1,6 @@
+import time
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,7 +8,7 @@ from PIL import Image
 from fsar.errors import VideoError
 from fsar.pipeline.video.decode import decode, duration
 from fsar.stores.listing import Source
-from tests.factories.videos import moving_texture, write_frames
+from tests.factories.videos import moving_texture, write_frames, write_video
 from tests.pipeline.video.numbered import numbered, numbers
 
 
@@ -50,3 +53,22 @@ def test_a_broken_frame_is_named(tmp_path):
 def test_a_folder_without_images(tmp_path):
     with pytest.raises(VideoError, match="no images"):
         decode(Source(str(tmp_path)), fps=10)
+
+
+def test_a_thumbnail_beside_videos_is_not_a_clip(tmp_path):
+    write_frames(tmp_path, moving_texture(1), "cover{}.jpg")
+    write_video(tmp_path / "take.MP4")
+    with pytest.raises(VideoError, match=r"holds videos, such as take\.MP4"):
+        decode(Source(str(tmp_path)), fps=10)
+
+
+def test_a_folder_is_listed_once_for_all_its_parts_until_it_changes(tmp_path, monkeypatch):
+    write_frames(tmp_path, map(numbered, range(25)), "{}.png")
+    listings, iterdir = [], Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda path: listings.append(path) or iterdir(path))
+    for start in (0, 0.5, 1):
+        decode(Source(str(tmp_path), start, start + 1), fps=10)
+    assert listings == [tmp_path]
+    time.sleep(0.02)  # a tick of the file system's clock
+    (tmp_path / "5.png").unlink()
+    assert duration(Source(str(tmp_path))) == 2.4
