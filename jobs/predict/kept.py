@@ -11,6 +11,8 @@ import os
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -27,9 +29,11 @@ from fsar.progress import say
 from fsar.stores.fingerprint import digest, stamp
 from fsar.stores.listing import Source
 from fsar.stores.location import Folder
-from fsar.stores.schema import FORMAT, LayerName
+from fsar.stores.schema import LayerName
 
 DAYS_KEPT = 30
+
+_version = cache(version)
 
 
 class KeptFeatures:
@@ -119,4 +123,6 @@ class KeptFeatures:
 
 
 def _name(*facts: object) -> str:
-    return hashlib.sha256(json.dumps([FORMAT, *facts], sort_keys=True).encode()).hexdigest()[:32] + ".npz"
+    """Another release may compute other features from the same settings, so its version counts too."""
+    text = json.dumps([_version("fsar"), *facts], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32] + ".npz"

@@ -42,6 +42,10 @@ def test_only_new_and_changed_clips_are_extracted(support, clips, extracted, mon
     fsar.Classifier(points=8).fit(support)
     assert len(taken(extracted)) == 6
 
+    monkeypatch.setattr("fsar.jobs.predict.kept._version", lambda _: "another release")
+    classifier.fit(support)
+    assert len(taken(extracted)) == 6
+
 
 def test_damaged_files_are_made_again_and_old_ones_dropped(support, tmp_path, clips, extracted):
     classifier = fsar.Classifier()
