@@ -31,8 +31,11 @@ def extract(
     allow_missing: bool = False,
     variant: str | None = None,
     redo: str | Collection[str] = (),
+    timeout: float = job.ExtractOptions.timeout,
     device: str | None = None,
     workers: int | None = None,
+    gpus_per_worker: float | None = None,
+    cpus_per_worker: float | None = None,
     ray: bool | None = None,
     **features: Any,
 ) -> job.Extraction:
@@ -49,8 +52,11 @@ def extract(
         "allow_missing": allow_missing,
         "variant": variant,
         "redo": [redo] if isinstance(redo, str) else redo,
+        "timeout": timeout,
         "device": device,
         "workers": workers,
+        "gpus_per_worker": gpus_per_worker,
+        "cpus_per_worker": cpus_per_worker,
         "ray": ray,
     }
     listing, settings, options = prepare(dataset, Path(data).expanduser(), cache, preset, flags)

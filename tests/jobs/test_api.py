@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import re
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import fsar
+from fsar.jobs.commands.extract import extract_command
+from fsar.pipeline.settings import FeatureSettings
 from tests.factories.videos import moving_texture, write_video
 
 MANUAL = Path(__file__).resolve().parents[2] / "docs" / "python.md"
@@ -69,6 +72,16 @@ def test_every_public_name_is_found_and_documented():
         assert callable(getattr(fsar, name))
         assert re.search(rf"`{name}\b", MANUAL.read_text())
     assert not hasattr(fsar, "nothing")
+
+
+def test_extract_takes_the_flags_of_the_command(tmp_path, monkeypatch):
+    keywords = {*inspect.signature(fsar.extract).parameters, *vars(FeatureSettings())}
+    assert {each.name for each in extract_command.params} - keywords == {"dry_run", "as_json"}
+
+    write_video(tmp_path / "wave/1.mp4")
+    monkeypatch.setattr("fsar.jobs.extract.extract", lambda *arguments: arguments[-1])
+    options = fsar.extract("folder", tmp_path, tmp_path / "cache", timeout=5, cpus_per_worker=2)
+    assert (options.timeout, options.pool.cpus_per_worker) == (5, 2)
 
 
 def test_mistakes_are_named(tmp_path):
