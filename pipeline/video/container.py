@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -22,6 +23,8 @@ _OPTIONS = {
     "nut,ogg,rm,yuv4mpegpipe",
     "protocol_whitelist": "file",
 }
+# PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 unless told. Later ones lack the keyword.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 @contextmanager
@@ -29,9 +32,7 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
     """The file and its main video stream. Any failure of FFmpeg's inside the block is a `VideoError`."""
     check_whole(path)
     try:
-        container = av.open(
-            f"file:{Path(path).absolute()}", container_options=_OPTIONS, metadata_errors="ignore"
-        )
+        container = av.open(f"file:{Path(path).absolute()}", "r", container_options=_OPTIONS, **_ANY_TAGS)
     except av.FFmpegError as error:
         raise VideoError(
             f"{path} is not a video, or its header is missing or damaged. Replace or remove it."
@@ -57,7 +58,7 @@ def _main_stream(path: str, container: InputContainer) -> VideoStream:
     stream = next((s for s in streams if best is not None and s.index == best.index), streams[0])
     if stream.codec_context is None:
         raise VideoError(f"{path} is in a codec that FFmpeg cannot decode. Convert it to H.264.")
-    check_size(path, stream.width, stream.height)
+    check_size(path, stream.codec_context.width, stream.codec_context.height)
     return stream
 
 

@@ -60,7 +60,7 @@ def _decoded(
     with open_video(path) as (container, stream):
         codec = stream.codec_context
         codec.thread_type = "AUTO"
-        codec.thread_count = 4 if stream.width * stream.height >= _THREADED_PIXELS else 1
+        codec.thread_count = 4 if codec.width * codec.height >= _THREADED_PIXELS else 1
         needed = _needed(timeline, kept, 0 if codec.codec.intra_only else _SHORTEST_JUMP)
         # Whole H.264 frames that nothing refers to need no decoding. H.265's mark does not promise that.
         can_skip = timeline.exact and codec.name == "h264" and codec.field_order in _NOT_INTERLACED

@@ -39,9 +39,10 @@ def write_video(path: str | Path, frames: Iterable[Pixels], *, fps: float, codec
             rate = Fraction(fps).limit_denominator(1001)
             stream = container.add_stream(codec, rate=rate, options=_OPTIONS.get(codec, {}))
             assert isinstance(stream, VideoStream)
-            stream.height, stream.width = first.shape[:2]
-            stream.pix_fmt = "yuv420p"
-            stream.codec_context.thread_count = 1  # the same bytes on any number of cores
+            encoder = stream.codec_context
+            encoder.height, encoder.width = first.shape[:2]
+            encoder.pix_fmt = "yuv420p"
+            encoder.thread_count = 1  # the same bytes on any number of cores
             for picture in chain([first], pictures):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
             container.mux(stream.encode())

@@ -32,8 +32,8 @@ def encode(
         if len(pictures):
             quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
             stream = container.add_stream(codec, rate=fps, options=quiet | (options or {}))
-            stream.height, stream.width = pictures[0].shape[:2]
-            stream.pix_fmt = pix_fmt
+            stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+            stream.codec_context.pix_fmt = pix_fmt
             stream.codec_context.thread_count = 1
             if times is not None:
                 stream.codec_context.time_base = Fraction(1, 1000)

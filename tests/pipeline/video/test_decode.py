@@ -168,7 +168,8 @@ def test_colours_follow_the_files_tags(tmp_path, tags, rgb):
     planes = np.broadcast_to(np.uint8([120, 100, 180])[:, None, None], (3, 32, 32)).copy()
     with av.open(tmp_path / "v.h264", "w") as container:
         stream = container.add_stream("libx264", options={"qp": "0", "x264-params": tags})
-        stream.width, stream.height, stream.pix_fmt = 32, 32, "yuv444p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 32, 32, "yuv444p"
         container.mux([*stream.encode(av.VideoFrame.from_ndarray(planes, "yuv444p")), *stream.encode()])
     np.testing.assert_allclose(read(tmp_path / "v.h264").frames[0, 16, 16], rgb, atol=2)
 
@@ -261,6 +262,14 @@ def test_data_after_the_last_box_is_no_fault(tmp_path):
     assert numbers(read(path)) == list(range(8))
 
 
+@pytest.mark.parametrize("name", ["v.avi", "v.mkv", "v.mp4"])
+def test_tags_need_not_be_utf8(tmp_path, name):
+    path = Path(encode(tmp_path / name, 8))
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", "Café".encode("latin-1")))
+    assert numbers(read(path)) == list(range(8))
+
+
 def test_limits(tmp_path):
     with pytest.raises(VideoError, match="8200×16, over the limit of 8192"):
         read(encode(tmp_path / "wide.mp4", [numbered(0, (8200, 16))]))
@@ -280,7 +289,7 @@ def test_real_files(shared, decoder):
 
 def test_real_files_give_every_third_frame_of_plain_decoding(shared):
     for path in (shared / "data/real-files").iterdir():
-        with av.open(path, metadata_errors="ignore") as container:
+        with av.open(path) as container:
             plain = [f.to_ndarray(format="rgb24", interpolation="AREA") for f in container.decode(video=0)]
         np.testing.assert_array_equal(read(path, end=2).frames, plain[:60:3])
 
