@@ -35,6 +35,12 @@ def pool_of(cache: Cache, split: str, layers: Iterable[str]) -> Pool:
     return Pool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
 
 
+def text_of(cache: Cache, layer: str, classes: Iterable[str]) -> Tensor:
+    """A clip layer's embeddings (classes, P, D) of these classes' prompts."""
+    index = {name: label for label, name in enumerate(cache.classes)}
+    return torch.from_numpy(cache.constant(layer, "text")[[index[name] for name in classes]]).float()
+
+
 @dataclass(frozen=True, eq=False)
 class Pick:
     """The videos of one batch, by their positions in the pool."""
@@ -85,9 +91,7 @@ class Videos:
         """The prompts (classes, P, D) of the pool's classes on the device, if the head reads them."""
         if "text" not in self._reads:
             return None
-        index = {name: label for label, name in enumerate(self.cache.classes)}
-        text = self.cache.constant(self.layers["clip"], "text")[[index[name] for name in self.pool.classes]]
-        return self.machine.send(torch.from_numpy(text).float())
+        return self.machine.send(text_of(self.cache, self.layers["clip"], self.pool.classes))
 
     def keep(self, home: torch.device) -> None:
         """Read every view of every video once, into the memory of `home`."""

@@ -12,7 +12,7 @@ from fsar.errors import UsageError
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
 from fsar.train.config import check_name
-from fsar.train.data import pool_of
+from fsar.train.data import pool_of, text_of
 from fsar.train.layers import KIND_OF, choose_layers
 
 ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "tokens")
@@ -62,5 +62,4 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
     def text(self) -> Tensor:
         """CLIP's embeddings (classes, P, D) of the names of `classes`, in P prompts each."""
         layer = self._layers.get("clip") or choose_layers(self.cache, {"clip": {}})["clip"]
-        index = {name: label for label, name in enumerate(self.cache.classes)}
-        return torch.from_numpy(self.cache.constant(layer, "text")[[index[name] for name in self.classes]])
+        return text_of(self.cache, layer, self.classes)

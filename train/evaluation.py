@@ -13,6 +13,7 @@ from fsar.stores.listing import SPLITS
 from fsar.train.config import check_at_least, check_name, field_names, with_plain_keys
 from fsar.train.data import pool_of
 from fsar.train.episodes import Pool
+from fsar.train.extraction_hints import plain
 from fsar.train.hardware import Machine
 from fsar.train.heads import METHODS
 from fsar.train.model import Model, layers_for
@@ -115,7 +116,8 @@ def score_model(
     """Embed a pool once, and score it at each of the protocol's ways and shots."""
     protocol.check(pool)
     videos = model.videos(pool)
-    seen = len(set(pool.classes) & set(model.train_classes))
+    trained_on = set(map(plain, model.train_classes))
+    seen = sum(plain(name) in trained_on for name in pool.classes)
     if seen and pool.split != "train":
         reporter.say(
             f"{seen} of these {len(pool.classes)} classes have the names of training classes of the run."

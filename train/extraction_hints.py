@@ -1,7 +1,8 @@
 """The `fsar extract` command that adds the layers that a head needs."""
 
-import re
 import shlex
+import string
+from collections.abc import Collection
 from typing import Any
 
 from fsar.errors import CacheError
@@ -24,8 +25,8 @@ class MissingLayerError(CacheError):
 
 
 def plain(value: object) -> str:
-    """A setting without case and punctuation, so that `vit-b-16` is `ViT-B/16`."""
-    return re.sub("[^a-z0-9]", "", str(value).lower())
+    """A setting or a name without case and punctuation, so that `vit-b-16` is `ViT-B/16`."""
+    return str(value).casefold().translate(str.maketrans("", "", string.punctuation + string.whitespace))
 
 
 def command_to_make(dataset: str, cache: str, wanted: Wanted) -> str:
@@ -34,22 +35,25 @@ def command_to_make(dataset: str, cache: str, wanted: Wanted) -> str:
     return shlex.join(["fsar", "extract", *source, *_flags(wanted, _PAPER)])
 
 
-def command_to_add(cache: Cache, wanted: Wanted) -> str:
-    """The command that made the cache, but for what is wanted."""
-    flags = _flags(wanted, {kind: cache.layers[kind].settings for kind in _PAPER if kind in cache.layers})
+def command_to_add(cache: Cache, wanted: Wanted, taken: Collection[str]) -> str:
+    """The command that made the cache, but for what is wanted, as a variant whose name is not `taken`."""
+    usual = {kind: cache.layers[kind].settings for kind in _PAPER if kind in cache.layers}
+    flags = _flags(wanted, usual, taken)
     outdated = ["--clip-weights", "--clip-tokens"] if "--clip" in flags else []
     outdated += ["--tracks-from"] if any(f"--{key}" in flags for key in _PAPER["motion"]) else []
     return cache.extract_command(*flags, without=outdated)
 
 
-def _flags(wanted: Wanted, usual: Wanted) -> list[str]:
+def _flags(wanted: Wanted, usual: Wanted, taken: Collection[str] = ()) -> list[str]:
     asked = {
         "--clip" if key == "model" else f"--{key}": str(value)
         for kind, values in wanted.items()
         for key, value in values.items()
         if plain(usual.get("clip" if kind == "tokens" else kind, {}).get(key)) != plain(value)
     }
-    variant = "-".join(map(plain, asked.values()))[:40]
+    variant = "-".join(map(plain, asked.values())).encode("ascii", "ignore").decode()[:36]
+    while variant in taken:
+        variant += "2"
     asked |= {"--clip-tokens": "1"} if "tokens" in wanted else {}
     asked |= {"--variant": variant} if variant else {}
     return [word for pair in asked.items() for word in pair]

@@ -22,6 +22,8 @@ KIND_OF = {
     "tail": "tokens",
 }
 
+_POINT_SETTINGS = ("sampling", "clustering", "seeding", "points")
+
 Layers = dict[str, str]
 """The name of a layer for each kind that is read."""
 
@@ -44,7 +46,8 @@ class LayerChoice:
 
 def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wanted:
     """What a head and its user ask of each kind of layer that it reads."""
-    motion = {"sampling": choice.sampling, "clustering": choice.clustering, "seeding": choice.seeding}
+    sampling = choice.sampling or ("semantic" if choice.clustering or choice.seeding else None)
+    motion = {"sampling": sampling, "clustering": choice.clustering, "seeding": choice.seeding}
     chosen: Wanted = {
         "appearance": {},
         "motion": motion | {"points": choice.tracked_points},
@@ -65,7 +68,11 @@ def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wante
 
 
 def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> Layers:
-    """For each kind, the layer that has what is wanted and is otherwise most like the default one."""
+    """For each kind, the layer that has what is wanted and is otherwise most like the default one.
+
+    Unless its variant is named, its points must be chosen as the default's in all that is not asked for, or
+    an ablation would change two things at once.
+    """
     layers: Layers = {}
     for kind, names in _candidates(cache, wanted, variant).items():
         values = wanted[kind]
@@ -74,11 +81,19 @@ def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> L
         elif kind == "tokens" and not values and "clip" in cache.layers and names != [f"{kind}.{variant}"]:
             values = {"weights": cache.layer("clip").settings["weights"]}
         fitting = [name for name in names if _has(cache.layer(name).settings, values)]
-        if not fitting:
-            described = "".join(f", {key} {value}" for key, value in wanted[kind].items())
-            problem = f"{cache.location} has no {kind} layer{described.replace(',', ' with', 1)}."
-            raise MissingLayerError(problem, command_to_add(cache, wanted))
         usual = cache.features(kind) if kind in cache.layers else {}
+        unasked = {
+            name: difference
+            for name in fitting
+            if name != f"{kind}.{variant}" and (difference := _unasked(cache.features(name), usual, values))
+        }
+        if not (fitting := [name for name in fitting if name not in unasked]):
+            described = "".join(f", {key} {value}" for key, value in wanted[kind].items())
+            problem = f"{cache.location} has no {kind} layer{described.replace(',', ' with', 1)}"
+            taken = [name.partition(".")[2] for name in unasked]
+            for name, difference in zip(taken, unasked.values(), strict=True):
+                problem += f", other than --variant {name}, whose {difference}"
+            raise MissingLayerError(f"{problem}.", command_to_add(cache, wanted, taken))
         layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), usual))
     cache.require(layers.values())
     return layers
@@ -125,6 +140,12 @@ def _candidates(cache: Cache, kinds: Collection[str], variant: str | None) -> di
 
 def _has(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
     return all(key in settings and plain(settings[key]) == plain(value) for key, value in values.items())
+
+
+def _unasked(have: Mapping[str, Any], usual: Mapping[str, Any], asked: Collection[str]) -> str:
+    """How a layer's points differ from the usual ones in settings that were not `asked` for."""
+    keys = [key for key in _POINT_SETTINGS if key in have and key in usual and key not in asked]
+    return schema.differences(*({key: each[key] for key in keys} for each in (have, usual)))
 
 
 def _distance(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:

@@ -72,10 +72,8 @@ class Loop:
                 ) from error
 
     def _steps(self, start: int, stepper: Stepper, curves: Curves) -> None:
-        steps, count = self.plan.steps, self.settings.validations
-        validated = (
-            {-(-steps * n // count) for n in range(1, min(count, steps) + 1)} if count < steps else None
-        )
+        steps, count = self.plan.steps, min(self.settings.validations, self.plan.steps)
+        validated = {-(-steps * n // count) for n in range(1, count + 1)}
         log_every = min(max(steps // 100, 1), 50)
         recent: list[Tensor] = []
         batches = stepper.batches(start)
@@ -83,7 +81,7 @@ class Loop:
             for done in range(start + 1, steps + 1):
                 recent.append(stepper.step(done - 1, batches))
                 advance(1)
-                validates = validated is None or done in validated
+                validates = done in validated
                 if done % log_every and not validates:
                     continue
                 means = torch.stack(recent).mean(0).cpu()  # the only wait for the device

@@ -27,8 +27,10 @@ class Plan:
     steps: int
     ways: int
     queries: int
+    views: int = 0
+    """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
-    """How the plan gives way to small data."""
+    """How the plan gives way to the data."""
 
     @property
     def val_ways(self) -> int:
@@ -39,6 +41,7 @@ class Plan:
             "steps": self.steps,
             "ways": self.ways,
             "queries": self.queries,
+            "views": self.views,
             "train_classes": list(self.train.classes),
             "val_classes": list(self.val.classes) if self.val else [],
             "notes": list(self.notes),
@@ -56,7 +59,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         raise FsarError(
             f"{cache.location} has no training split. Train on a cache that has one, then score that run "
             "here with `fsar eval RUN --cache DIR`; or score a method that needs no training with "
-            "`fsar eval --method fused`."
+            "`fsar eval --method fused --cache DIR`."
         )
     train, val, notes = _validation(train, pool_of(cache, "val", layers.values()), training)
     ways = training.ways or max(2, min(WAYS, len(train.classes)))
@@ -72,15 +75,26 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         val.check(2, training.shots)
         if len(val.classes) < WAYS:
             notes.append(f"There are {len(val.classes)} validation classes, so validation is that many ways.")
-    return Plan(train=train, val=val, steps=steps, ways=ways, queries=queries, notes=tuple(notes))
+    views = 0
+    if training.use_views and steps:
+        counts = {name: len(cache.views(name)) for name in cache.layers}
+        poorest = min(layers.values(), key=counts.__getitem__)
+        if (views := counts[poorest]) < (most := max(counts.values())):
+            notes.append(
+                f"The cache has {most} augmented views, but layer {poorest} has {views}, so training uses "
+                "that many. Run that layer's `fsar extract` again to add the rest."
+            )
+    return Plan(
+        train=train, val=val, steps=steps, ways=ways, queries=queries, views=views, notes=tuple(notes)
+    )
 
 
 def fingerprint(cache: Cache, *pools: Pool | None) -> str:
     """A hash of which videos these are, their content and their classes, whatever their rows."""
     digest, manifest = hashlib.sha256(), cache.manifest
+    classes = [(each.name, each.prompt) for each in manifest.classes]
     for pool in pools:
         rows = [manifest.rows[row] for row in (pool.rows.tolist() if pool else [])]
-        classes = [(each.name, each.prompt) for each in manifest.classes]
         digest.update(json.dumps([(row.id, row.digest, classes[row.label]) for row in rows]).encode())
     return digest.hexdigest()
 

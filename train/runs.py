@@ -2,7 +2,7 @@
 
 import fcntl
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -91,14 +91,14 @@ class Run:
     @property
     def results(self) -> list[Score]:
         """The test scores from the end of training; none if it is unfinished or had no test split."""
-        with self.reading(RESULTS):
-            return [Score.from_json(score) for score in self.read_json(RESULTS).get("scores", [])]
+        return self.read_scores(RESULTS)
 
     def head(self, device: torch.device | str = "cpu") -> Head:
         """The head with the weights that validation chose, ready to score. It needs no cache."""
         if not (self.path / WEIGHTS).exists():
             raise FsarError(
-                f"The run {self.path} has no weights yet. Resume it with `fsar train --out {self.path}`."
+                f"The run {self.path} has no weights yet. Resume it with "
+                f"`fsar train --cache {self.record.cache} --out {self.path}`."
             )
         settings = self.settings
         with torch.random.fork_rng(devices=[]):
@@ -111,6 +111,10 @@ class Run:
         """A file's content; empty where it is not written yet."""
         with self.reading(name):
             return dict(json.loads(Folder(self.path).get(name) or "{}"))
+
+    def read_scores(self, name: str) -> list[Score]:
+        with self.reading(name):
+            return [Score.from_json(score) for score in self.read_json(name).get("scores", [])]
 
     def read_tensors(self, name: str) -> dict[str, Tensor]:
         with self.reading(name):
@@ -128,6 +132,9 @@ class Run:
             {"format": FORMAT, **value}, indent=None if name == METRICS else 1, ensure_ascii=False
         )
         Folder(self.path).put(name, f"{text}\n".encode())
+
+    def write_scores(self, name: str, scores: Iterable[Score], **notes: Any) -> None:
+        self.write_json(name, notes | {"scores": [score.to_json(by_class=True) for score in scores]})
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], **notes: Any) -> None:
         apart = {key: value.to("cpu", copy=True).contiguous() for key, value in tensors.items()}

@@ -41,9 +41,8 @@ class Outcome:
 
 def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float]:
     """The mean of independent draws, and half the width of its 95% interval (100 for a single draw)."""
-    return float(values.mean()), float(1.96 * values.std(ddof=1) / len(values) ** 0.5) if len(
-        values
-    ) > 1 else 100.0
+    half_width = 1.96 * values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 100
+    return float(values.mean()), float(half_width)
 
 
 def widened(embedding: Embedding) -> Embedding:

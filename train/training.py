@@ -105,7 +105,7 @@ class Job:
                 reporter.say(f"Keeping the weights of step {run.best_step}.")
             else:
                 run.write_tensors(WEIGHTS, model.head.state_dict(), step=0)
-            run.write_json(RESULTS, {"scores": []})
+            run.write_scores(RESULTS, [])
             (run.path / CHECKPOINT).unlink(missing_ok=True)
         return run
 
@@ -116,16 +116,15 @@ class Job:
         if run.read_json(RESULTS).get("data") != data:
             model, protocol = Model.trained(self.cache, run, self.machine), _test_protocol(pool, reporter)
             scored = score_model(model, pool, protocol, reporter) if protocol else ()
-            run.write_json(RESULTS, {"data": data, "scores": [s.to_json(by_class=True) for s, _ in scored]})
+            run.write_scores(RESULTS, (score for score, _ in scored), data=data)
 
     def _record(self) -> Record:
         cache, plan = self.cache, self.plan
         inputs = inputs_for(cache, self.layers, self.settings, len(plan.train.classes))
-        views = min(len(cache.views(name)) for name in self.layers.values())
         return Record(
             version=version("fsar"),
             settings=json.loads(json.dumps(self.settings.flat())),
-            plan=plan.to_json() | {"views": views if self.settings.training.use_views and plan.steps else 0},
+            plan=plan.to_json(),
             dataset=cache.dataset,
             cache=str(cache.location),
             data=fingerprint(cache, plan.train, plan.val),
@@ -141,7 +140,7 @@ class Job:
             raise FsarError(
                 f"The run {run.path} was trained on other videos, features or views than "
                 f"{self.cache.location} has now. Choose another --out, or score the run on this "
-                f"cache with `fsar eval {run.path}`."
+                f"cache with `fsar eval {run.path} --cache {self.cache.location}`."
             )
 
 
@@ -171,7 +170,7 @@ def _identity(record: Record) -> dict[str, Any]:
     """All that decides a run's weights."""
     return {
         "settings": resolve(record.settings).flat(),
-        "features": {kind: schema.features(settings) for kind, settings in record.layers.items()},
+        "layers": record.layers,  # int8 patches, say, can be scored by any run, but train to other weights
         "data": record.data,
         "views": record.plan["views"],
     }

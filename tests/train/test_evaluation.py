@@ -133,6 +133,12 @@ def test_a_run_finds_its_features_in_another_data_set(run, tmp_path):
     assert evaluate(run, other, shots=1, episodes=100)[0].accuracy > 40
 
 
+def test_a_training_class_is_recognised_in_another_data_sets_spelling(run, tmp_path):
+    other = make_cache(tmp_path, classes={"test": 3}, clips=2, layers={"motion": {"sampling": "grid"}})
+    other.classes[:2] = ["Train00", "train 01"]
+    assert evaluate(run, other, ways=2, shots=1, episodes=2)[0].seen_classes == 2
+
+
 def test_of_layers_with_the_same_features_a_run_reads_its_own_unless_told(tmp_path):
     cache = make_cache(tmp_path / "cache", clips=2, layers={"clip.fast": {"precision": "bfloat16"}})
     run = brief_run(cache, tmp_path / "fast", method="clip-freeze", variant="fast")

@@ -199,6 +199,43 @@ def test_the_folder_follows_the_settings_and_the_data(cache, unvalidated):
     assert Job(open_cache(str(cache.location)), {"seed": "0", "device": "cpu", "memory": 0}).path == paths[0]
 
 
+def test_features_that_are_stored_otherwise_get_a_run_of_their_own(tmp_path):
+    a, b = (
+        make_cache(tmp_path / each, classes={"train": 2}, clips=2, layers={"clip": {"precision": each}})
+        for each in ("float32", "bfloat16")
+    )
+    assert Job(a, {}).path != Job(b, {}).path
+    brief_run(a, tmp_path / "run", method="clip-freeze")
+    with pytest.raises(FsarError, match=f"other videos, features.*fsar eval .*run --cache {b.location}"):
+        brief_run(b, tmp_path / "run", method="clip-freeze")
+
+
+def test_a_variant_that_differs_in_more_than_was_asked_is_taken_only_by_name(tmp_path):
+    usual = {"clustering": "kmeans", "seeding": "largest"}
+    layers = {
+        "motion": usual,
+        "motion.both": {"clustering": "bipartite", "seeding": "first"},
+        "motion.grid": {"sampling": "grid", "points": 4},
+    }
+    cache = make_cache(tmp_path, classes={"train": 2}, clips=2, layers=layers)
+    with pytest.raises(MissingLayerError, match="other than --variant both, whose clustering is bipartite"):
+        Job(cache, {"seeding": "first"})
+    with pytest.raises(MissingLayerError, match=r"points is 4, not 8.*--sampling grid --variant grid2$"):
+        Job(cache, {"method": "tats"})
+    for settings, layer in [
+        ({"seeding": "first", "clustering": "bipartite"}, "motion.both"),
+        ({"method": "tats", "tracked_points": 4}, "motion.grid"),
+        ({"method": "tats", "variant": "grid"}, "motion.grid"),
+    ]:
+        assert Job(cache, settings).layers["motion"] == layer
+
+
+def test_a_variant_without_the_caches_views_is_pointed_out(cache):
+    usual, grid = (Job(cache, {"method": method}).plan for method in ("trokens", "tats"))
+    assert (usual.views, usual.notes, grid.views) == (1, (), 0)
+    assert "layer motion.grid has 0" in grid.notes[0]
+
+
 def test_a_finished_run_is_neither_trained_again_nor_overwritten(cache, unvalidated, tmp_path, monkeypatch):
     run = train(cache, tmp_path, method="mvp-shot", **BRIEF)
     assert [(s.split, s.ways, s.shots, s.episodes) for s in run.results] == [
