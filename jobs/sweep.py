@@ -1,10 +1,11 @@
 """Run a sweep: check every row, train and score what is not done yet, and gather one table."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from fsar.errors import CacheError, FsarError, UsageError
@@ -30,6 +31,9 @@ from fsar.train.runs import is_run, open_run
 from fsar.train.settings import DEFAULT_METHOD, resolve, setting_names, with_recipe
 from fsar.train.training import RUNS, Job
 
+Results = dict[tuple[Path, str], list[Score] | str]
+"""By each task's key, its scores or why there are none."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
@@ -48,8 +52,7 @@ class Task:
         return self.out, self.scores_file
 
     def kept_scores(self) -> list[Score]:
-        kept = open_run(self.out).read_json(self.scores_file) if is_run(self.out) else {}
-        return [Score.from_json(score) for score in kept.get("scores", [])]
+        return open_run(self.out).read_scores(self.scores_file) if is_run(self.out) else []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +83,7 @@ def run_sweep(
     sweep, cells = plan_sweep(file, caches=caches, settings=settings, seeds=seeds, out=out, progress=progress)
     reporter = Reporter(progress)
     tasks = {cell.task.key: cell for cell in cells}
-    done: dict[tuple[Path, str], list[Score] | str] = {k: c.task.kept_scores() for k, c in tasks.items()}
+    done: Results = {k: c.task.kept_scores() for k, c in tasks.items()}
     left: dict[Path, list[Task]] = {}  # by run, since only one process may train it
     for key, cell in tasks.items():
         if not done[key]:
@@ -89,7 +92,7 @@ def run_sweep(
     if ray and left:
         from fsar.jobs.cluster import map_tasks
 
-        results: Iterable[dict[tuple[Path, str], list[Score] | str]] = map_tasks(perform, list(left.values()))
+        results: Iterable[Results] = map_tasks(perform, list(left.values()))
     else:
         results = map(perform, left.values())
     for count, result in enumerate(results, 1):
@@ -112,9 +115,9 @@ def run_sweep(
     return Table(sweep, entries)
 
 
-def perform(tasks: Sequence[Task]) -> dict[tuple[Path, str], list[Score] | str]:
-    """Train one run and score it for each task. Gives each task's scores, or why there are none."""
-    results: dict[tuple[Path, str], list[Score] | str] = {}
+def perform(tasks: Sequence[Task]) -> Results:
+    """Train one run and score it for each task."""
+    results: Results = {}
     for task in tasks:
         try:
             results[task.key] = _scores(task)
@@ -135,7 +138,7 @@ def _scores(task: Task) -> list[Score]:
         model = Model.trained(job.cache, run, job.machine)
         pool = pool_of(job.cache, protocol.split, job.layers.values())
         scores = [score for score, _ in score_model(model, pool, protocol, reporter)]
-    run.write_json(task.scores_file, {"scores": [score.to_json(by_class=True) for score in scores]})
+    run.write_scores(task.scores_file, scores)
     return scores
 
 
@@ -188,15 +191,26 @@ def plan_sweep(
 
 
 def _replaced_data(sweep: Sweep, caches: Sequence[str | Path]) -> list[Data]:
-    """A cache of one of the file's data sets takes over its settings; any other has none of its own."""
-    listed = {data.name: data for data in sweep.data}
-    datasets = {str(cache): open_cache(cache).dataset for cache in caches}
-    found = []
-    for cache, dataset in datasets.items():
-        alone = list(datasets.values()).count(dataset) == 1 and dataset not in ("folder", "csv")
-        settings = listed[dataset].settings if dataset in listed else {}
-        found.append(Data(name=dataset if alone else cache, cache=cache, settings=settings))
-    return found
+    """A cache of one of the file's data sets takes over its settings; any other has none of its own.
+
+    It goes by its benchmark's name, or else its folder's, or else its path: the first that no other has.
+    """
+    listed = {data.name: data.settings for data in sweep.data}
+    opened = {str(cache): open_cache(cache) for cache in caches}
+    benchmarks = Counter(cache.dataset for cache in opened.values() if cache.dataset not in ("folder", "csv"))
+    names = {
+        path: cache.dataset if benchmarks[cache.dataset] == 1 else PurePath(cache.location.url).name
+        for path, cache in opened.items()
+    }
+    shared = Counter(names.values())
+    return [
+        Data(
+            name=name if shared[name] == 1 else path,
+            cache=path,
+            settings=listed.get(opened[path].dataset, {}),
+        )
+        for path, name in names.items()
+    ]
 
 
 def _row_settings(sweep: Sweep, data: Data, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,15 @@ def test_seeds_are_averaged_and_finished_runs_skipped(monkeypatch):
     assert run_sweep(file, **options).records == table.records
 
 
+def test_a_column_is_headed_by_the_shortest_name_that_tells_its_cache_apart():
+    datasets = {"a/mine": "folder", "a/same": "csv", "b/same": "folder", "b/x": "hmdb51"}
+    datasets |= {"c/half": "ucf101", "c/full": "ucf101"}
+    for path, dataset in datasets.items():
+        make_cache(path, classes={"test": 5}, clips=2, width=1, dataset=dataset)
+    sweep, _ = plan_sweep(written(FILE), caches=list(datasets))
+    assert [data.name for data in sweep.data] == ["mine", "a/same", "b/same", "hmdb51", "half", "full"]
+
+
 def test_a_failed_run_does_not_stop_the_others():
     benchmark()
     bad = (
@@ -148,6 +158,24 @@ def test_a_shipped_sweep_is_sound_and_says_what_to_extract(file):
         assert f"\n  fsar extract {data.name} --data data/{data.name} --cache stores/{data.name}" in str(
             error.value
         )
+
+
+@pytest.mark.parametrize(
+    "file", [file for file in SHIPPED if "table" in file.stem], ids=lambda file: file.stem
+)
+def test_a_shipped_tables_published_figures_are_the_papers_row_for_row(shared, file):
+    paper, number = file.stem.split("-table")
+    numeral = number if paper == "trokens" else ["I", "II", "III", "IV", "V", "VI", "VII"][int(number) - 1]
+    text = (shared / f"papers/{paper}.txt").read_text(encoding="utf-8")
+    table = re.search(rf"^table {numeral}: .*\n\n((?:.+\n)+)", text, re.IGNORECASE | re.MULTILINE)[1]
+    printed = [re.findall(r"\d\d\.\d(?! M)", line) for line in table.splitlines()]
+    sweep = read_sweep(file)
+    places = list(product(sweep.data, sweep.columns))
+    ours = [
+        [f"{figure:.1f}" for data, column in places if (figure := sweep.published(row, data.name, column))]
+        for row in (*sweep.quoted, *sweep.row)
+    ]
+    assert sorted(ours) == sorted(filter(None, printed))
 
 
 def test_the_component_ablations_differ_from_row_to_row_on_a_small_cache():
