@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fsar.errors import FsarError
-from fsar.pipeline.checkpoints import Checkpoint
+from fsar.pipeline.checkpoints import CLIP_DEVIATION, CLIP_MEAN, Checkpoint
 from fsar.pipeline.layers import PROMPTS
 from fsar.stores.schema import GRID
 
@@ -62,7 +62,7 @@ class Dino(_Backbone):
 
 
 class Clip(_Backbone):
-    MEAN, DEVIATION = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+    MEAN, DEVIATION = CLIP_MEAN, CLIP_DEVIATION
 
     def __init__(
         self, checkpoint: Checkpoint, device: torch.device, precision: str, tail_blocks: int

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fsar.errors import FsarError, UsageError
 from fsar.stores.fingerprint import file_digest
 
@@ -15,7 +17,9 @@ _DINO = {  # revision, width
     "facebook/dinov2-small": ("ed25f3a31f01632728cabb09d1542f84ab7b0056", 384),
     "facebook/dinov2-base": ("f9e44c814b77203eaa57a6bdbbd535f21ede1415", 768),
 }
-_CLIP: dict[str, tuple[str, str, int, dict[str, Any]]] = {  # repository, revision, embedding width, visual tower
+_CLIP: dict[
+    str, tuple[str, str, int, dict[str, Any]]
+] = {  # repository, revision, embedding width, visual tower
     "ViT-B/16": (
         "timm/vit_base_patch16_clip_224.openai",
         "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
@@ -35,6 +39,7 @@ _CLIP: dict[str, tuple[str, str, int, dict[str, Any]]] = {  # repository, revisi
         {"layers": [3, 4, 6, 3], "width": 64, "patch_size": None},
     ),
 }
+CLIP_MEAN, CLIP_DEVIATION = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 _CLIP_TEXT = {"context_length": 77, "vocab_size": 49408, "width": 512, "heads": 8, "layers": 12}
 
 
@@ -89,8 +94,11 @@ def find_dino(name: str) -> Checkpoint:
             name=known, config={"hidden_size": width}, flag="--dino", files=files, hub=(known, revision)
         )
     folder, config = _folder(name, files[0], "--dino", _DINO)
-    if config.get("model_type") != "dinov2" or config.get("patch_size") != 14:
-        raise UsageError(f"{folder} is not a DINOv2 with patches of 14 pixels, which --dino must name.")
+    if (config.get("model_type"), config.get("patch_size")) != ("dinov2", 14) or "hidden_size" not in config:
+        raise UsageError(
+            f"{folder / files[0]} does not describe a DINOv2 with patches of 14 pixels and a hidden_size, "
+            "which --dino must name."
+        )
     return Checkpoint(
         name=str(folder), config=config, flag="--dino", files=tuple(str(folder / f) for f in files)
     )
@@ -109,12 +117,34 @@ def find_clip(name: str, weights: Path | None = None) -> Checkpoint:
         }
     else:
         folder, document = _folder(name, "open_clip_config.json", "--clip", _CLIP)
-        name, file, config = str(folder), str(folder / file), document.get("model_cfg", {})
-        if config.get("vision_cfg", {}).get("image_size") != 224 or "layers" not in config["vision_cfg"]:
-            raise UsageError(f"{folder} is not a CLIP ViT or ResNet for 224 pixels, which --clip must name.")
+        name, file, config = str(folder), str(folder / file), _clip_config(folder, document)
     if weights:
         return Checkpoint(name=name, config=config, flag="--clip-weights", files=(str(weights),))
     return Checkpoint(name=name, config=config, flag="--clip", files=(file,), hub=hub)
+
+
+def _clip_config(folder: Path, document: Mapping[str, Any]) -> dict[str, Any]:
+    """The model's part of an `open_clip_config.json`, if its frames are prepared as we prepare them."""
+    match document.get("model_cfg"):
+        case {
+            "embed_dim": int(),
+            "vision_cfg": {"image_size": 224, "width": int()} as tower,
+            "text_cfg": {},
+        } if isinstance(tower.get("layers"), list) or ("layers" in tower and tower.get("patch_size")):
+            pass
+        case _:
+            raise UsageError(
+                f"{folder} is not a CLIP ViT or ResNet for 224 pixels, which --clip must name: its model_cfg "
+                "needs embed_dim, text_cfg, and vision_cfg with image_size, layers, width and patch_size."
+            )
+    given = document.get("preprocess_cfg") or {}
+    for key, ours in (("mean", CLIP_MEAN), ("std", CLIP_DEVIATION)):
+        if not np.allclose(given.get(key, ours), ours, atol=1e-3):
+            raise UsageError(
+                f"The CLIP in {folder} takes pixels with the {key} {given[key]}, and fsar prepares them as "
+                "for OpenAI's. Name a --clip that was trained so."
+            )
+    return dict(document["model_cfg"])
 
 
 def _known(name: str, table: Mapping[str, object]) -> str | None:
