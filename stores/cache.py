@@ -65,12 +65,10 @@ class Cache:
     @property
     def failed(self) -> dict[str, str]:
         """Why each failed video failed, by id."""
-        rows = self.manifest.rows
         return {
-            rows[row].id: reason
+            self.ids[row]: layer.failed[row]
             for layer in self.layers.values()
-            for row, reason in sorted(layer.failed.items())
-            if not rows[row].retired
+            for row in sorted(layer.failed.keys() & self.manifest.wanted(layer))
         }
 
     def extract_command(self, *more: str, without: Iterable[str] = ()) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rich.filesize import decimal
 
 from fsar.errors import CacheError
 from fsar.stores.cache import Cache
@@ -48,11 +47,7 @@ def import_cache(file: Path, cache: str | Path) -> Imported:
             for name, layer in theirs.layers.items()
         }
         needed = sum(len(rows) * row_bytes(ours.layers[name].arrays) for name, rows in sources.items())
-        if needed > (free := location.free_bytes()):
-            raise CacheError(
-                f"This import needs {decimal(needed)} more, and the disk of {location} has "
-                f"{decimal(int(free))} free. Make room, or name a cache on another disk."
-            )
+        writer.require_room(needed, "or name a cache on another disk")
         for name, layer in theirs.layers.items():
             own = ours.layers[name]
             own.failed |= {places[r]: why for r, why in layer.failed.items() if places[r] not in own.written}
@@ -104,7 +99,7 @@ def _write_constants(writer: CacheWriter, export: Export) -> None:
 def _write_rows(writer: CacheWriter, export: Export, sources: dict[str, dict[int, int]]) -> set[int]:
     """`sources` has, for each layer, the file's row for each of the cache's that is to be written."""
     layers, committing = writer.manifest.layers, threading.Lock()
-    started = {name: {row // SHARD_ROWS for row in layers[name].written} for name in sources}
+    started = {name: layers[name].shards() for name in sources}
 
     def write(shard: list[int]) -> None:
         commit = Commit()

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fsar.errors import CacheError
 from fsar.stores.location import Location
-from fsar.stores.schema import CONSTANT_OF, FORMAT, ArraySpec, LayerName
+from fsar.stores.schema import CONSTANT_OF, FORMAT, SHARD_ROWS, ArraySpec, LayerName
 from fsar.stores.seal import checked
 
 INDEX = "index/zarr.json"
@@ -62,6 +62,10 @@ class Layer:
     def missing_constant(self) -> str | None:
         constant = None if self.name.view else CONSTANT_OF.get(self.name.kind)
         return None if constant in self.constants else constant
+
+    def shards(self) -> set[int]:
+        """Those that hold rows which count."""
+        return {row // SHARD_ROWS for row in self.written}
 
     def forget(self, rows: Iterable[int]) -> None:
         """Leave rows for the next extraction."""

@@ -1,10 +1,14 @@
 """The one process that may change a cache's index: it plans layers, commits shards and ends a `--redo`."""
 
 import errno
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
+
+from rich.filesize import decimal
 
 from fsar.errors import CacheError
 from fsar.stores.location import PARTIAL, Location, group_document
@@ -14,6 +18,9 @@ from fsar.stores.seal import seal
 from fsar.stores.shards import lay_out
 
 ROOT_DOCUMENT = group_document({"kind": "fsar-cache", "format": FORMAT})
+_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
+_DRAFT = re.compile(rf"[0-9a-f]{{32}}{re.escape(PARTIAL)}$")
+"""How a writer names a file until it is whole. A user's own `.partial` is not ours to delete."""
 
 
 @contextmanager
@@ -27,12 +34,23 @@ def open_writer(location: Location) -> Iterator["CacheWriter"]:
             writer.clear_up()
             yield writer
     except OSError as error:
+        if error.errno in _UNWRITABLE and _concerns(location, error):
+            raise CacheError(
+                f"A cache cannot be written at {location} ({error.strerror}: {error.filename}). Name a "
+                "folder that you may write to."
+            ) from error
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise CacheError(
             f"There is no room to write to {location} ({error.strerror}). What is done is kept: make room on "
             "that disk, then run the same command again."
         ) from error
+
+
+def _concerns(location: Location, error: OSError) -> bool:
+    """Whether it is of a file in the cache, or of a folder on the way to it."""
+    cache, file = Path(location.url), Path(str(error.filename))
+    return file.is_relative_to(cache) or file in cache.parents
 
 
 def _require_cache(location: Location) -> None:
@@ -46,7 +64,7 @@ def _require_cache(location: Location) -> None:
 
 def _foreign(location: Location) -> bool:
     return any(
-        not name.startswith(".") and not name.endswith(PARTIAL) and name != "lost+found"
+        not name.startswith(".") and not _DRAFT.search(name) and name != "lost+found"
         for name in location.children("")
     )
 
@@ -61,10 +79,19 @@ class CacheWriter:
         self.just_replaced = {name for name, layer in manifest.layers.items() if layer.path != name}
         """Layers whose `--redo` was whole when the last writer died."""
 
-    def add_layer(self, name: str, settings: Mapping[str, Any], arrays: Mapping[str, ArraySpec]) -> Layer:
-        """Start an empty layer. Where `name` holds values, the new one waits beside it for `promote`."""
+    def require_room(self, needed: int, advice: str) -> None:
+        if needed > (free := self.location.free_bytes()):
+            raise CacheError(
+                f"{self.location} needs {decimal(needed)} more, and its disk has {decimal(int(free))} free. "
+                f"Make room, {advice}."
+            )
+
+    def add_layer(
+        self, name: str, settings: Mapping[str, Any], arrays: Mapping[str, ArraySpec], *, staged: bool = False
+    ) -> Layer:
+        """Start an empty layer. If `staged`, or where `name` holds values, it waits for `promote`."""
         manifest = self.manifest
-        replaces = name in manifest.layers and bool(manifest.layers[name].written)
+        replaces = staged or (name in manifest.layers and bool(manifest.layers[name].written))
         discarded = [manifest.staged.pop(name, None), None if replaces else manifest.layers.pop(name, None)]
         if any(discarded):
             self.save()  # before their objects go
@@ -100,7 +127,7 @@ class CacheWriter:
     def clear_up(self) -> None:
         self._move_home()
         for key in self.location.keys(""):
-            if key.endswith(PARTIAL):
+            if _DRAFT.search(key):
                 self.location.delete(key)
 
     def _move_home(self) -> None:

@@ -1,4 +1,6 @@
+import errno
 import json
+from pathlib import Path
 
 import dask.array
 import numpy as np
@@ -122,3 +124,30 @@ def test_an_unsound_index_is_refused(cache, change):
 
 def test_rows_as_ranges():
     assert list(runs({7, 0, 2, 1, 9, 8, 12})) == [(0, 3), (7, 10), (12, 13)]
+
+
+def test_a_place_that_cannot_be_written_is_named(cache, tmp_path, monkeypatch):
+    def read_only(path, *_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    (tmp_path / "file").write_text("mine")
+    for path in ("file", "file/cache"):
+        with pytest.raises(CacheError, match="Name a folder that you"), open_writer(locate(tmp_path / path)):
+            pass
+    monkeypatch.setattr(Path, "mkdir", read_only)
+    with pytest.raises(CacheError, match=r"cannot be written.*Read-only"), open_writer(cache.location):
+        pass
+
+
+def test_only_a_writers_own_drafts_are_cleared_up(cache):
+    ours, theirs = (cache.location.root / name for name in (f"clip/c.{'0a' * 16}.partial", "a.h5.partial"))
+    ours.touch()
+    theirs.touch()
+    with open_writer(cache.location):
+        assert (ours.exists(), theirs.exists()) == (False, True)
+
+
+def test_a_views_failure_does_not_count_once_its_video_has_left_training(tmp_path):
+    cache = make_cache(tmp_path / "cache", **SMALL, layers={"clip@1": {}})
+    cache.layers["clip@1"].failed |= {0: "in train", 19: "in test"}
+    assert cache.failed == {"train_00/000": "in train"}
