@@ -8,10 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rich.filesize import decimal
-
-from fsar.errors import CacheError, FsarError, UsageError
-from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks
+from fsar.errors import FsarError, UsageError
+from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks, with_tokens
 from fsar.jobs.pool import PoolSettings, choose_pool, require_lasting
 from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.layers import Recipe
@@ -19,10 +17,10 @@ from fsar.pipeline.settings import FeatureSettings, flag
 from fsar.pipeline.video.decode import require_decoder
 from fsar.progress import Progress, say
 from fsar.stores.listing import SPLITS, Listing
-from fsar.stores.location import Location, locate
-from fsar.stores.manifest import Layer, Manifest, read_manifest
+from fsar.stores.location import locate
+from fsar.stores.manifest import Manifest, read_manifest
 from fsar.stores.rows import known_splits, reconcile
-from fsar.stores.schema import KINDS, VARIANT, LayerName, row_bytes
+from fsar.stores.schema import KINDS, VARIANT, row_bytes
 from fsar.stores.writer import CacheWriter, open_writer
 
 _FAILURES_NAMED = 10
@@ -109,21 +107,25 @@ def extract(
     if settings.tracks_from:
         _require_own_tracks(listing)
     pool = choose_pool(options.pool)
-    settings = fill_in(
-        settings, read_manifest(location) or Manifest(), pool.precision, redo=bool(options.redo)
-    )
+    manifest = read_manifest(location) or Manifest()
+    settings = fill_in(settings, manifest, pool.precision, redo=bool(options.redo))
     recipe = Recipe(settings=settings, fps=listing.fps, flippable=listing.flippable)
-    if "tokens" in options.redo and not settings.clip_tokens:
+    recipe = with_tokens(recipe, manifest, options.variant)
+    if "tokens" in options.redo and not recipe.settings.clip_tokens:
         raise UsageError("--redo tokens needs --clip-tokens K, which says what to put in their place.")
     records = {layer: recipe.record(layer) for layer in recipe.layers()}  # missing weights stop us here
     with _resumable(), open_writer(location) as writer:
         manifest = writer.manifest
         reconcile(manifest, listing)
-        if not (options.variant and manifest.command):
-            manifest.command = list(options.command)
         layers = choose_layers(writer, recipe, variant=options.variant, redo=options.redo)
+        staged = [str(layer.name) for layer in layers.values() if layer.path != str(layer.name)]
+        if not (manifest.command and (options.variant or staged)):
+            manifest.command = list(options.command)
         tasks = plan_tasks(manifest, layers)
-        _require_room(location, bytes_needed(tasks, layers))
+        writer.require_room(
+            bytes_needed(tasks, layers),
+            "name a --cache on another disk, or halve the patches with --storage int8",
+        )
         writer.save()
         left = {row.row for task in tasks for row in task.rows}
         if tasks:
@@ -153,7 +155,8 @@ def extract(
             extracted=len(left) - len(failed),
             failed={manifest.rows[row].id: why for row, why in sorted(failed.items())},
         )
-        _end_redo(writer, layers, result, options)
+        if staged:
+            _end_redo(writer, staged, result, options)
     if result.failed and not (options.allow_missing and result.videos):
         raise FsarError(
             f"{len(result.failed)} of {len(listing.videos)} videos failed, and the other {result.videos} are "
@@ -212,24 +215,10 @@ def _require_own_tracks(listing: Listing) -> None:
             )
 
 
-def _require_room(location: Location, needed: int) -> None:
-    if needed > (free := location.free_bytes()):
-        raise CacheError(
-            f"This extraction needs {decimal(needed)} more, and the disk of {location} has "
-            f"{decimal(int(free))} free. Make room, name a --cache on another disk, or halve the patches "
-            "with --storage int8."
-        )
-
-
-def _end_redo(
-    writer: CacheWriter, layers: Mapping[LayerName, Layer], result: Extraction, options: ExtractOptions
-) -> None:
+def _end_redo(writer: CacheWriter, names: list[str], result: Extraction, options: ExtractOptions) -> None:
     """Put the new layers in place, unless that would lose videos that the user has not given up."""
     manifest = writer.manifest
-    names = [
-        name for name, layer in manifest.staged.items() if any(layer is each for each in layers.values())
-    ]
-    for name in names:
+    for name in (name for name in names if name in manifest.layers):
         old, new = manifest.layers[name], manifest.staged[name]
         lost = (old.written - new.written) & manifest.wanted(new)
         if len(lost) > (len(new.written) if options.allow_missing else 0):
@@ -239,8 +228,9 @@ def _end_redo(
                 + ("" if options.allow_missing else ", or pass --allow-missing to go on without them")
                 + f":\n{result.failures()}"
             )
-    if names:
-        writer.promote(names)
+    if not options.variant:
+        manifest.command = list(options.command)
+    writer.promote(names)
 
 
 if __name__ == "__main__":

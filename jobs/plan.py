@@ -36,6 +36,7 @@ class TaskRow:
     source: Source
     layers: tuple[LayerName, ...]
     has_patches: bool
+    has_digest: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,14 +54,25 @@ def fill_in(
     settings: FeatureSettings, manifest: Manifest, precision: Callable[[], str], *, redo: bool
 ) -> FeatureSettings:
     """Settle what the user left open as the cache has it, so that the same command resumes anywhere."""
-    appearance = manifest.layers.get("appearance")
+    backbone = manifest.layers.get("appearance") or manifest.layers.get("clip")
     views = max((layer.name.view for layer in manifest.layers.values()), default=0)
     return replace(
         settings,
-        precision=settings.precision or (appearance.settings["precision"] if appearance else precision()),
+        precision=settings.precision or (backbone.settings["precision"] if backbone else precision()),
         # A layer is never redone without its views, which would then disagree with it.
         views=max(views, settings.views or 0) if redo or settings.views is None else settings.views,
     )
+
+
+def with_tokens(recipe: Recipe, manifest: Manifest, variant: str | None) -> Recipe:
+    """Like views, the cache's tokens of this CLIP are kept up without their flag."""
+    if recipe.settings.clip_tokens:
+        return recipe
+    for name in (LayerName("tokens", variant), LayerName("tokens")):
+        held = manifest.layers.get(str(name))
+        if held and same_settings(held.settings | {"blocks": 0}, recipe.record(LayerName("tokens"))):
+            return replace(recipe, settings=replace(recipe.settings, clip_tokens=held.settings["blocks"]))
+    return recipe
 
 
 def choose_layers(
@@ -70,27 +82,28 @@ def choose_layers(
     manifest = writer.manifest
     records = {layer: recipe.record(layer) for layer in recipe.layers()}
     names = {layer: str(_variant_of(layer, records, manifest, variant)) for layer in records}
+    # A layer without values, as after a failed start, has nothing to protect.
+    filled = {name: layer for name, layer in manifest.layers.items() if layer.written}
     for layer, name in names.items():
-        held = manifest.layers.get(name)
-        # A layer without values, as after a failed start, has nothing to protect.
-        if (
-            held
-            and held.written
-            and layer.kind not in redo
-            and not same_settings(held.settings, records[layer])
-        ):
+        held = filled.get(name)
+        if held and layer.kind not in redo and not same_settings(held.settings, records[layer]):
             raise CacheError(
                 f"Layer {name} of {writer.location} was made with other settings: "
                 f"{differences(held.settings, records[layer])}. Give the settings that it has; or add --redo "
                 f"{layer.kind} to replace it, or --variant NAME to keep both; or name another --cache."
             )
+    # New views wait with their layer, since they would disagree with the old one.
+    replaced = {
+        layer.kind
+        for layer, name in names.items()
+        if layer.kind in redo and name in filled and name not in writer.just_replaced
+    }
     chosen = {}
     for layer, name in names.items():
-        record, held = records[layer], manifest.layers.get(name)
-        if held and held.written and layer.kind in redo and name not in writer.just_replaced:
-            held = manifest.staged.get(name)
+        record, staged = records[layer], layer.kind in replaced
+        held = (manifest.staged if staged else manifest.layers).get(name)
         if held is None or not same_settings(held.settings, record):
-            held = writer.add_layer(name, record, recipe.arrays(layer.kind))
+            held = writer.add_layer(name, record, recipe.arrays(layer.kind), staged=staged)
         chosen[layer] = held
     return chosen
 
@@ -98,7 +111,9 @@ def choose_layers(
 def _variant_of(
     layer: LayerName, records: Mapping[LayerName, Mapping[str, Any]], manifest: Manifest, variant: str | None
 ) -> LayerName:
-    """A variant has a layer of its own only where the default layer will not do."""
+    """A variant gets a layer of its own only where the default layer will not do, and then keeps it."""
+    if str(LayerName(layer.kind, variant)) in manifest.layers:
+        return replace(layer, variant=variant)
     kind = "clip" if layer.kind == "tokens" and "tokens" not in manifest.layers else layer.kind
     default = manifest.layers.get(kind)
     if default is None or same_settings(default.settings, records[LayerName(kind)]):
@@ -119,10 +134,15 @@ def plan_tasks(manifest: Manifest, layers: Mapping[LayerName, Layer]) -> list[Ta
         source = Source(row.path, row.start, row.end)
         shards[index // SHARD_ROWS].append(
             TaskRow(
-                row=index, id=row.id, source=source, layers=tuple(names), has_patches=index in with_patches
+                row=index,
+                id=row.id,
+                source=source,
+                layers=tuple(names),
+                has_patches=index in with_patches,
+                has_digest=bool(row.digest),
             )
         )
-    started = {name: {row // SHARD_ROWS for row in layer.written} for name, layer in layers.items()}
+    started = {name: layer.shards() for name, layer in layers.items()}
     tasks = [
         Task(rows=rows, partly_written=frozenset(name for name in layers if shard in started[name]))
         for shard, rows in shards.items()

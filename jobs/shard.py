@@ -9,8 +9,9 @@ from fsar.errors import VideoError
 from fsar.hardware import pick_device
 from fsar.jobs.lanes import Lanes, Order, Result
 from fsar.jobs.plan import Job, Task, TaskRow
+from fsar.pipeline.datasets.names import portable
 from fsar.pipeline.extractor import Arrays, Extractor
-from fsar.stores.chunks import read_rows
+from fsar.stores.chunks import read_row
 from fsar.stores.fingerprint import digest
 from fsar.stores.location import locate
 from fsar.stores.manifest import Commit
@@ -55,7 +56,8 @@ class ShardWorker:
         """Each row's arrays. A video's failure goes into `commit`."""
 
         def order(row: TaskRow) -> Order:
-            commit.digests[row.row] = digest(row.source)  # before decoding, so a later change shows next time
+            if not row.has_digest:  # it is that of the first layer's content, so any later change shows
+                commit.digests[row.row] = digest(row.source)
             return Order(
                 id=row.id, source=row.source, layers=row.layers, appearance=self._cached_patches(row)
             )
@@ -63,8 +65,9 @@ class ShardWorker:
         results = {}
         for row, outcome in zip(task.rows, self._lanes.extract(map(order, task.rows)), strict=True):
             if isinstance(outcome, VideoError):
+                reason = portable(str(outcome))  # it names the file, perhaps in bytes that are not text
                 for layer in row.layers:
-                    commit.failed.setdefault(self._job.paths[layer], {})[row.row] = str(outcome)
+                    commit.failed.setdefault(self._job.paths[layer], {})[row.row] = reason
             else:
                 results[row.row] = outcome
             advance()
@@ -77,6 +80,6 @@ class ShardWorker:
             return None
         path = self._job.paths[LayerName("appearance")]
         return {
-            array: read_rows(self._location, path, array, spec, [row.row])[0]
+            array: read_row(self._location, path, array, spec, row.row)
             for array, spec in recipe.arrays("appearance").items()
         }

@@ -19,6 +19,7 @@ from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
 _CHECKSUM = 4
 _ABSENT = 2**64 - 1
 _MISSING = "the file is missing"
+_CUT = "the shard is cut short, or its index is corrupt"
 _MISMATCH = "the checksum does not match"
 
 
@@ -39,14 +40,16 @@ def read_chunk(
     _read_object(location, key, lambda file: _read_row(file, _read_index(file), row, out, check=check))
 
 
-def read_rows(
-    location: Location, path: str, array: str, spec: ArraySpec, rows: Sequence[int]
-) -> NDArray[Any]:
-    """Rows of an array as stored, checked."""
-    out = np.empty((len(rows), *spec.shape), spec.dtype)
-    for row, place in zip(rows, out, strict=True):
-        read_chunk(location, path, array, row, place)
+def read_row(location: Location, path: str, array: str, spec: ArraySpec, row: int) -> NDArray[Any]:
+    """One row of an array as stored, checked."""
+    out = np.empty(spec.shape, spec.dtype)
+    read_chunk(location, path, array, row, out)
     return out
+
+
+def require_index(location: Location, key: str) -> None:
+    """Refuse a shard whose rows can no longer be found."""
+    _read_object(location, key, lambda file: _CUT if _read_index(file) is None else None)
 
 
 def read_shard(
@@ -109,7 +112,7 @@ def _read_row(
     file: RawIOBase | BytesIO, index: NDArray[np.uint64] | None, row: int, out: NDArray[Any], *, check: bool
 ) -> str | None:
     if index is None:
-        return "the shard is cut short, or its index is corrupt"
+        return _CUT
     offset, length = index[row % SHARD_ROWS].tolist()
     if offset == _ABSENT or length != out.nbytes + _CHECKSUM:
         return "the shard lacks this video"

@@ -9,6 +9,7 @@ import zarr
 from numpy.typing import NDArray
 from zarr.codecs import Crc32cCodec
 
+from fsar.stores.chunks import require_index
 from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import Layer, runs
 from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
@@ -38,7 +39,9 @@ def write_shard(
     """Write rows of one shard. The object is replaced whole, so a crash never harms its other rows."""
     with _open(location, f"{path}/{array}") as target:
         key = chunk_key(path, array, min(values) // SHARD_ROWS, target.ndim)
-        if not keep_others:
+        if keep_others:
+            require_index(location, key)
+        else:
             location.delete(key)  # Zarr would read it first, and it may be damaged
         for start, stop in runs(values):
             target[start:stop] = np.stack([values[row] for row in range(start, stop)])

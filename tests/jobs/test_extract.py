@@ -9,16 +9,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 
-from fsar.cli import main
 from fsar.errors import CacheError, VideoError
+from fsar.jobs.plan import plan_tasks
 from fsar.pipeline import backbones
 from fsar.pipeline.layers import settings_of
 from fsar.pipeline.settings import PRESETS
 from fsar.pipeline.video.isolated import IsolatedDecoder
+from fsar.stores import fingerprint
 from fsar.stores.cache import open_cache
 from fsar.stores.location import Folder
+from tests.factories.contents import contents, flip, fsar
 from tests.factories.models import save_clip, save_dino
 from tests.factories.videos import moving_texture, write_video
 
@@ -28,12 +29,6 @@ VELOCITIES = {"train/right": (2, 0), "train/down": (0, 1), "test/left": (-2, 0)}
 
 def add_video(data, name, velocity=(1, 1), seed=99):
     return write_video(data / f"{name}.mp4", moving_texture(8, (96, 64), velocity, seed), fps=10)
-
-
-def fsar(*arguments, status=0):
-    result = CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 class Project:
@@ -317,8 +312,118 @@ def test_the_paper_preset_with_cotracker_weights_from_a_file(project, tmp_path):
     from fsar.pipeline.trackers.cotracker3.model import random_weights
 
     random_weights(tmp_path / "random.pth", 0)
-    shutil.rmtree(project.data)
-    add_video(project.data, "test/left/0")
+    shutil.rmtree(project.data / "train")
+    for name in "12":
+        (project.data / f"test/left/{name}.mp4").unlink()
     project.extract("--variant", "co", "--tracker", "cotracker", "--tracker-weights", tmp_path / "random.pth")
     assert project.cache.layers["motion.co"].settings["precision"] == "float32"
     assert np.ptp(project.values("motion.co", "tracks")["left/0"], axis=0).max() > 0
+
+
+def test_another_folder_of_videos_does_not_take_the_caches_place(project, tmp_path):
+    project.extract()
+    before = contents(project.path)
+    add_video(tmp_path / "namesakes", "train/right/0")
+    add_video(tmp_path / "strangers", "train/wave/0")
+    for other in ("namesakes", "strangers"):
+        assert "none of them is among" in project.extract("--data", tmp_path / other, status=1)
+    assert contents(project.path) == before
+    shutil.rmtree(project.data)
+    add_video(project.data, "train/right/0")
+    assert project.extract()["extracted"] == 1
+
+
+def test_a_moved_file_that_cannot_be_read_keeps_its_values_and_is_looked_at_again(project, monkeypatch):
+    def forbidden(*_):
+        raise PermissionError
+
+    add_video(project.data, "train/right/1")
+    with monkeypatch.context() as patch:
+        patch.setattr(fingerprint, "file_digest", forbidden)
+        assert project.extract()["extracted"] == 0
+    assert project.extract()["extracted"] == 1
+
+
+def test_a_video_that_changes_while_a_variant_is_made_is_extracted_again(project, monkeypatch):
+    def plan_then_change(*arguments):
+        add_video(project.data, "train/right/1")
+        return plan_tasks(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fsar.jobs.extract.plan_tasks", plan_then_change)
+        project.extract("--variant", "grid", "--sampling", "grid")
+    assert project.extract()["extracted"] == 1
+
+
+def test_a_video_added_to_a_damaged_shard_says_how_to_repair_it(project):
+    flip(project.path / "motion/tracks/c.0.0.0.0", -20)
+    add_video(project.data, "train/right/new")
+    assert "--repair" in project.extract(status=1)
+    fsar("verify", project.path, "--repair", status=1)
+    assert project.extract()["extracted"] == 10
+
+
+def test_a_variant_keeps_its_layer_when_the_default_becomes_the_same(project):
+    grid = ("--variant", "grid", "--sampling", "grid")
+    project.extract(*grid)
+    assert "Layer motion.grid" in project.extract("--variant", "grid", status=1)
+    project.extract("--redo", "motion", "--sampling", "grid")
+    add_video(project.data, "train/right/new")
+    project.extract("--sampling", "grid")
+    assert project.extract(*grid)["extracted"] == 1
+    assert project.cache.complete
+
+
+def test_tokens_follow_later_changes_while_their_clip_does(project, tmp_path):
+    project.extract("--clip-tokens", 1)
+    add_video(project.data, "train/right/new")
+    project.extract()
+    assert "right/new" in project.values("tokens", "tokens")
+    before = project.values("tokens", "tokens")
+    project.extract("--redo", "clip", "--clip", save_clip(tmp_path / "other", seed=1))
+    assert_same(project.values("tokens", "tokens"), before)
+
+
+def test_a_redo_that_is_given_up_leaves_no_views_or_command_of_its_own(project):
+    video = project.data / "train/right/1.mp4"
+    redo = ("--redo", "motion", "--points", 8, "--views", 1)
+    project.extract()
+    content, times = video.read_bytes(), video.stat()
+
+    def rewrite(data):
+        video.write_bytes(data)
+        os.utime(video, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    rewrite(bytes(len(content)))
+    assert "The old motion layer stays" in project.extract(*redo, status=1)
+    assert "motion@1" not in project.cache.layers
+    assert "--points 16" in project.cache.extract_command()
+    rewrite(content)
+    assert project.extract(*redo)["extracted"] == 1
+    assert project.cache.spec("motion@1", "tracks").shape == (8, 8, 2)
+    assert "--points 8" in project.cache.extract_command()
+
+
+def test_a_broken_file_whose_name_is_not_text_can_be_listed(project):
+    (project.data / os.fsdecode(b"train/right/caf\xe9.mp4")).write_bytes(b"not a video")
+    (failure,) = project.extract("--allow-missing")["failed"]
+    assert failure["id"] == r"right/caf\xe9"
+    assert r"caf\xe9.mp4" in fsar("info", project.path).stdout
+
+
+@pytest.mark.parametrize(
+    ("flag", "change", "words"),
+    [
+        ("--dino", lambda c: c.pop("hidden_size"), "hidden_size"),
+        ("--clip", lambda c: c["model_cfg"].pop("embed_dim"), "needs embed_dim"),
+        ("--clip", lambda c: c["model_cfg"]["vision_cfg"].pop("patch_size"), "patch_size"),
+        ("--clip", lambda c: c.update(model_cfg=None), "model_cfg"),
+        ("--clip", lambda c: c.update(preprocess_cfg={"mean": [0.5] * 3}), "the mean [0.5, 0.5, 0.5]"),
+    ],
+)
+def test_a_model_folder_that_we_cannot_serve_is_refused(project, tiny, tmp_path, flag, change, words):
+    folder = shutil.copytree(getattr(tiny, flag[2:]), tmp_path / "model")
+    (file,) = folder.glob("*config.json")
+    change(config := json.loads(file.read_text()))
+    file.write_text(json.dumps(config))
+    assert words in project.extract(flag, folder, status=2)
