@@ -17,9 +17,7 @@ def seal(document: bytes, depth: int) -> bytes:
 def checked(document: bytes) -> bytes:
     """The same document. Raises ValueError where it is not as it was sealed."""
     covered, key, rest = document.rpartition(_KEY)
-    if not key:
-        return document
     ending = _ENDING.fullmatch(rest)
-    if not ending or int(ending[1], 16) != google_crc32c.value(covered + key):
+    if not key or not ending or int(ending[1], 16) != google_crc32c.value(covered + key):
         raise ValueError("it fails its checksum")
     return document
