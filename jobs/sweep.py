@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,6 +13,7 @@ from fsar.errors import CacheError, FsarError, UsageError
 from fsar.jobs.pool import require_lasting
 from fsar.jobs.sweep_file import Data, Row, Sweep, read_sweep
 from fsar.jobs.sweep_table import Entry, Table
+from fsar.pipeline.datasets import DATASETS
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
 from fsar.stores.location import locate
@@ -121,6 +123,8 @@ def perform(tasks: Sequence[Task]) -> Results:
     for task in tasks:
         try:
             results[task.key] = _scores(task)
+        except UsageError:
+            raise  # such as a device that is not there, which no other run would have either
         except FsarError as error:
             results[task.key] = str(error)
     return results
@@ -164,14 +168,16 @@ def plan_sweep(
     commands: dict[str, None] = {}
     for data in sweep.data:
         cache = open_cache(data.cache) if read_manifest(locate(data.cache)) else None
+        dataset = data.name if data.name in DATASETS else "folder"
+        extraction = partial(command_to_make, dataset, f"data/{data.name}", data.cache)
         if cache is None:
-            commands[command_to_make(data.name, data.cache, {})] = None
+            commands[extraction({})] = None
         for row, values in zip(sweep.row, _row_settings(sweep, data, overrides), strict=True):
             try:
                 if cache is None:
                     resolved = resolve(values)
                     wanted = wanted_layers(METHODS[resolved.method], resolved.head, resolved.layers)
-                    commands[command_to_make(data.name, data.cache, wanted)] = None
+                    commands[extraction(wanted)] = None
                     continue
                 changed = sorted(overrides.keys() - set(field_names(MachineSettings)))
                 for job, task in _tasks(sweep, cache, values, parent, progress):

@@ -178,7 +178,10 @@ def _load(
         _refuse(values, field_names(TrainSettings), "is a setting of training, and nothing is trained here")
         cache = opened(cache)
         return Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
-    run = run if isinstance(run, Run) else open_run(run)
+    if not isinstance(run, Run):
+        if str(run) in METHODS and not is_run(run):
+            raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")
+        run = open_run(run)
     if (method := values.get("method", run.method)) != run.method:
         raise UsageError(f"{run.path} is a run of {run.method}, not {method}. Name a run or a --method.")
     recorded = run.settings.flat()

@@ -29,9 +29,9 @@ def plain(value: object) -> str:
     return str(value).casefold().translate(str.maketrans("", "", string.punctuation + string.whitespace))
 
 
-def command_to_make(dataset: str, cache: str, wanted: Wanted) -> str:
+def command_to_make(dataset: str, data: str, cache: str, wanted: Wanted) -> str:
     """Extract with the `paper` preset, with the wanted layers as variants where they differ from it."""
-    source = [dataset, "--data", f"data/{dataset}", "--cache", cache]
+    source = [dataset, "--data", data, "--cache", cache]
     return shlex.join(["fsar", "extract", *source, *_flags(wanted, _PAPER)])
 
 

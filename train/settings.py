@@ -13,6 +13,7 @@ from fsar.train.layers import LayerChoice
 from fsar.train.recipes import recipe_named
 
 DEFAULT_METHOD = "fused"
+MAX_PASSES = 1_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +56,8 @@ class TrainSettings:
         check_at_least(1, shots=self.shots, queries=self.queries, batch=self.batch)
         check_at_least(1, validations=self.validations)
         check_at_least(2, ways=self.ways, val_episodes=self.val_episodes)
+        if self.passes > MAX_PASSES:
+            raise UsageError(f"The setting passes must be at most {MAX_PASSES:,}, not {self.passes:g}.")
         check_at_least(1e-6, max_grad_norm=self.max_grad_norm)
         for key, share in {"warmup": self.warmup, "warmup_start": self.warmup_start}.items():
             if not 0 <= share <= 1:
@@ -93,6 +96,7 @@ def with_recipe(values: Mapping[str, Any]) -> dict[str, Any]:
     recipe = values.pop("recipe", None)
     if recipe is None or str(recipe).lower() == "none":
         return values
+    check_name(values.get("method", DEFAULT_METHOD), METHODS, "a method")
     supplied = recipe_named(str(recipe), values.get("method"))
     known = setting_names(values.get("method", supplied["method"]))
     return {key: value for key, value in supplied.items() if key in known} | values

@@ -145,6 +145,17 @@ def test_every_row_is_checked_before_any_is_trained(more, message):
     assert not Path("runs").exists()
 
 
+def test_a_wrong_device_stops_the_whole_sweep():
+    benchmark()
+    with pytest.raises(UsageError, match="gpu7"):
+        run_sweep(written(FILE), settings={"device": "gpu7"})
+
+
+def test_data_that_is_no_benchmark_is_to_be_extracted_as_a_folder():
+    with pytest.raises(CacheError, match=r"fsar extract folder --data data/mine --cache stores/mine$"):
+        plan_sweep(written(FILE.replace("hmdb51", "mine")))
+
+
 def test_a_setting_that_no_row_has_is_refused():
     with pytest.raises(UsageError, match="'bins' is not a setting of any row"):
         run_sweep(written(FILE), settings={"bins": 3})

@@ -71,6 +71,11 @@ def test_a_wrong_setting_is_refused_with_the_reason(values, message):
         resolve(values)
 
 
+def test_a_list_of_methods_is_refused_beside_a_recipe():
+    with pytest.raises(UsageError, match="is not a method"):
+        resolve({"method": ["tats", "trokens"], "recipe": "ssv2"})
+
+
 def test_an_unreadable_file_is_named(tmp_path):
     (tmp_path / "a.toml").write_text("rate: 3")
     (tmp_path / "b.yaml").write_text("- rate")
