@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-DATA ?= data/$(DATASET)
-CACHE ?= stores/$(DATASET)
+DATA = data/$(DATASET)
+CACHE = stores/$(DATASET)
 # A Ray job runs in a copy of this folder, where a relative path would lead nowhere.
 absolute = $(if $(or $(filter /%,$(firstword $1)),$(findstring ://,$1)),$1,$(CURDIR)/$1)
 quoted = '$(subst ','\'',$1)'
