@@ -1,7 +1,6 @@
 """Tell whether a video has changed since it was extracted."""
 
 import hashlib
-import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from fsar.stores.listing import Source
 def stamp(source: Source) -> str:
     """A summary of sizes and times, made without reading the video. Empty where it is unreadable."""
     try:
-        stats = [file.stat() for file in _files(source.path)]
+        stats = {name: file.stat() for name, file in _files(source.path).items()}
     except OSError:
         return ""
-    sizes_and_times = [(each.st_size, each.st_mtime_ns) for each in stats]
+    sizes_and_times = [(*name, each.st_size, each.st_mtime_ns) for name, each in stats.items()]
     return hashlib.sha256(
         repr((source.path, sizes_and_times, source.start, source.end)).encode()
     ).hexdigest()[:16]
@@ -37,10 +36,12 @@ def file_digest(path: Path) -> str:
 
 @lru_cache(maxsize=256)  # many rows may be cut from one long file
 def _content(path: str, _stamp: str) -> tuple[str, ...]:
-    return tuple(file_digest(file) for file in _files(path) if file.is_file())
+    files = _files(path).items()
+    return tuple(part for name, file in files if file.is_file() for part in (*name, file_digest(file)))
 
 
-def _files(path: str) -> list[Path]:
+def _files(path: str) -> dict[tuple[str, ...], Path]:
+    """By their place below `path`. In a folder the names count, since they pick and order the frames."""
     if not Path(path).is_dir():
-        return [Path(path)]
-    return sorted(Path(entry) for entry in os.scandir(path) if not entry.name.startswith("."))
+        return {(): Path(path)}
+    return {(file.name,): file for file in sorted(Path(path).iterdir()) if not file.name.startswith(".")}
