@@ -21,6 +21,7 @@ from fsar.pipeline.trackers import Tracker, Tracks, load_tracker
 from fsar.pipeline.transfers import Download, Transfers
 from fsar.pipeline.video.clip import Clip
 from fsar.pipeline.views import View
+from fsar.stores.chunks import all_finite
 from fsar.stores.int8 import quantise
 from fsar.stores.listing import Source
 from fsar.stores.schema import FRAMES, LayerName
@@ -179,7 +180,7 @@ class Extractor:
             else {name: wait() for name, wait in work.results[layer].items()}
             for layer in request.layers
         }
-        if not all(_finite(value) for arrays in results.values() for value in arrays.values()):
+        if not all(all_finite(value) for arrays in results.values() for value in arrays.values()):
             raise VideoError(
                 f"{request.source.path} gave features that are not finite. Check the weights, or try "
                 "--precision float32 and --tracker-precision float32."
@@ -214,9 +215,3 @@ def _by_video(batch: list[_Work], arrays: dict[str, Tensor]) -> dict[_Work, dict
         work: {name: values[i * FRAMES : (i + 1) * FRAMES] for name, values in arrays.items()}
         for i, work in enumerate(batch)
     }
-
-
-def _finite(value: NDArray[Any]) -> bool:
-    if value.dtype == np.float16:  # NumPy has no fast float16; infinities and NaNs have the top exponent
-        return bool((value.view(np.uint16) & 0x7FFF).max() < 0x7C00)
-    return bool(np.isfinite(value).all())

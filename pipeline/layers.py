@@ -96,7 +96,7 @@ class Recipe:
         if settings.tracks_from:
             if not settings.tracks_from.is_dir():
                 raise FsarError(f"There is no folder {settings.tracks_from}. Check --tracks-from.")
-            return {"tracker": "published", "file": str(settings.tracks_from), **points}
+            return {"tracker": "published", "folder": str(settings.tracks_from), **points}
         record: dict[str, Any] = {"tracker": settings.tracker}
         if weights := find_weights(settings.tracker, settings.tracker_weights):
             record |= {"file": str(weights)} if settings.tracker_weights else {}
@@ -120,7 +120,7 @@ def settings_of(layers: Mapping[str, Mapping[str, Any]], base: FeatureSettings) 
             name: motion.get(name) for name in ("points", "sampling", "clusters", "clustering", "seeding")
         }
         if motion["tracker"] == "published":
-            found["tracks_from"] = Path(motion["file"])
+            found["tracks_from"] = Path(motion["folder"])
         else:
             found |= {"tracker": motion["tracker"], "tracker_weights": motion.get("file")}
             found["tracker_precision"] = motion.get("precision")

@@ -125,10 +125,9 @@ class Cache:
         held = [self.layer(name).written for name in layers]
         return np.array([i for i in self._listed(split) if all(i in each for each in held)], np.int64)
 
-    def coverage(self, split: str, layers: Iterable[str]) -> float:
-        """The share, 0 to 1, of the official split that `layers` hold; without one, of the listed videos."""
-        whole = self.manifest.official.get(split) or len(self._listed(split))
-        return len(self.rows(split, layers)) / max(whole, 1)
+    def coverage(self, split: str, videos: int) -> float:
+        """What share, 0 to 1, so many videos are of the official split; without one, of the listed videos."""
+        return videos / max(self.manifest.official.get(split) or len(self._listed(split)), 1)
 
     def _listed(self, split: str | None) -> list[int]:
         return [

@@ -88,6 +88,12 @@ def checksum(values: NDArray[Any]) -> int:
     return int(google_crc32c.value(_raw(values)))
 
 
+def all_finite(values: NDArray[Any]) -> bool:
+    if values.dtype == np.float16:  # by the exponent's bits, since NumPy has no float16 kernels
+        return bool((values.view(np.uint16) & 0x7C00).max(initial=0) != 0x7C00)
+    return values.dtype.kind != "f" or bool(np.isfinite(values).all())
+
+
 def _read_object(location: Location, key: str, read: Callable[[RawIOBase], str | None]) -> None:
     """`read` gives the fault that it finds. That may be the local copy's alone, so a fresh one is tried."""
     for last in (False, True):

@@ -17,7 +17,7 @@ KINDS = ("appearance", "motion", "clip", "tokens")
 CONSTANT_OF = {"clip": "text", "tokens": "tail"}
 """The one array of a kind of layer that has no row for each video."""
 
-INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "file", "config"})
+INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "file", "folder", "config"})
 """Settings on which a run and a cache may differ. `weights` tells models apart, whatever their names."""
 
 VARIANT = r"[a-z0-9][a-z0-9_-]{0,39}"

@@ -25,7 +25,7 @@ def summarise(cache: Cache, *, with_rows: bool = False) -> dict[str, Any]:
             split: {
                 "classes": len(set(cache.labels[rows].tolist())),
                 "videos": len(rows),
-                "coverage": cache.coverage(split, main),
+                "coverage": cache.coverage(split, len(rows)),
             }
             for split, rows in by_split.items()
             if rows

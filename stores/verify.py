@@ -4,15 +4,12 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from zarr.core.metadata import ArrayV3Metadata
 
 from fsar.errors import CacheError
 from fsar.stores.cache import Cache, open_cache
-from fsar.stores.chunks import DamagedChunk, read_constant, read_shard
+from fsar.stores.chunks import DamagedChunk, all_finite, read_constant, read_shard
 from fsar.stores.location import Location, locate
 from fsar.stores.manifest import INDEX, Layer, Manifest, read_index
 from fsar.stores.scan import scan
@@ -143,7 +140,7 @@ def _meaning(document: bytes | None) -> object:
 def _check_constants(location: Location, layer: Layer) -> Iterator[Damage]:
     for name, spec in layer.constants.items():
         try:
-            reason = None if _finite(read_constant(location, layer.path, name, spec)) else _NOT_FINITE
+            reason = None if all_finite(read_constant(location, layer.path, name, spec)) else _NOT_FINITE
         except DamagedChunk as error:
             reason = error.reason
         if reason:
@@ -157,12 +154,6 @@ def _check_rows(location: Location, manifest: Manifest, layer: Layer, shard: lis
         key = chunk_key(layer.path, array, rows[0] // SHARD_ROWS, len(spec.shape) + 1)
         values, unread = read_shard(location, layer.path, array, spec, rows)
         for row, value in zip(rows, values, strict=True):
-            if row in unread or not _finite(value):
+            if row in unread or not all_finite(value):
                 reason = unread[row].reason if row in unread else _NOT_FINITE
                 yield Damage(key=key, reason=reason, layer=layer.path, row=row, id=manifest.rows[row].id)
-
-
-def _finite(values: NDArray[Any]) -> bool:
-    if values.dtype == np.float16:  # by the exponent's bits, since NumPy has no float16 kernels
-        return bool((values.view(np.uint16) & 0x7C00).max(initial=0) != 0x7C00)
-    return values.dtype.kind != "f" or bool(np.isfinite(values).all())

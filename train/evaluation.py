@@ -142,7 +142,7 @@ def score_model(
             ci95=ci95,
             uses_class_names=model.head.uses_class_names,
             videos=len(pool),
-            coverage=coverage(model.cache, pool),
+            coverage=model.cache.coverage(pool.split, len(pool)),
             seed=protocol.seed,
             parameters=model.parameters,
             flops=flops,
@@ -151,11 +151,6 @@ def score_model(
             confusion=outcome.confusion.tolist(),
         )
         yield result, outcome
-
-
-def coverage(cache: Cache, pool: Pool) -> float:
-    """The pool's share of its official split, or where there is none of the videos that were listed."""
-    return len(pool) / (cache.manifest.official.get(pool.split) or len(cache.rows(pool.split, [])))
 
 
 def opened(cache: Cache | str | Path) -> Cache:

@@ -15,7 +15,7 @@ from fsar.hardware import keep_freed_memory
 from fsar.jobs.commands.base import Command
 from fsar.jobs.commands.evaluate import Numbers
 from fsar.jobs.commands.train import given_settings, machine_options, set_option
-from fsar.jobs.sweep import plan_sweep
+from fsar.jobs.sweep_plan import plan_sweep
 from fsar.jobs.tables import to_markdown
 from fsar.progress import say
 from fsar.train.scoring import mean_with_interval

@@ -177,6 +177,7 @@ def test_published_tracks_take_the_place_of_tracking(project, tmp_path):
     for name in "01":
         (tmp_path / f"{name}.pkl").write_bytes(pickle.dumps(tensors))
     assert "2.pkl" in project.extract(*more, status=1)
+    assert "folder is " in project.extract(*more, "--tracks-from", project.data, status=1)
     tracks = project.values("motion.theirs", "tracks")
     assert tracks.keys() == project.values("motion.theirs@1", "tracks").keys() == {"right/0", "right/1"}
     np.testing.assert_allclose(tracks["right/0"][:, 15], [(x, 0) for x in np.linspace(-1, 1, 8)], atol=1e-5)

@@ -9,8 +9,9 @@ from click.testing import CliRunner
 
 from fsar.cli import main
 from fsar.errors import CacheError, FsarError, UsageError
-from fsar.jobs.sweep import plan_sweep, run_sweep
+from fsar.jobs.sweep import run_sweep
 from fsar.jobs.sweep_file import read_sweep
+from fsar.jobs.sweep_plan import plan_sweep
 from fsar.stores.cache import Cache
 from fsar.train.evaluation import evaluate
 from fsar.train.runs import open_run

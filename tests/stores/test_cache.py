@@ -13,6 +13,7 @@ from fsar.stores.location import locate
 from fsar.stores.manifest import Commit, runs
 from fsar.stores.seal import seal
 from fsar.stores.shards import write_shard
+from fsar.stores.summary import summarise
 from fsar.stores.writer import open_writer
 from tests.factories.caches import make_cache
 
@@ -81,8 +82,8 @@ def test_damage_is_an_error_and_not_zeros(cache, damage, reason):
 
 def test_coverage_is_of_the_official_split_or_else_of_the_listed_videos(tmp_path):
     cache = make_cache(tmp_path / "cache", **SMALL, official={"test": 40}, failed=[0, 19])
-    assert cache.coverage("test", MAIN) == 9 / 40
-    assert cache.coverage("train", MAIN) == 9 / 10
+    splits = summarise(cache)["splits"]
+    assert (splits["test"]["coverage"], splits["train"]["coverage"]) == (9 / 40, 9 / 10)
 
 
 def test_one_writer_at_a_time_and_none_after_losing_the_lock(cache):

@@ -41,7 +41,10 @@ def test_the_index_of_format_1(frozen):
     assert cache.failed == {"v1": "not a video"}
     assert cache.rows(None, ["appearance", "motion", "clip", "tokens"]).tolist() == [0, 2, 16]
     assert cache.rows(None, cache.views("clip")).tolist() == [0, 2]
-    assert (cache.labels[[0, 16]].tolist(), cache.coverage("train", ["motion"])) == ([0, 1], 0.5)
+    assert (
+        cache.labels[[0, 16]].tolist(),
+        cache.coverage("train", len(cache.rows("train", ["motion"]))),
+    ) == ([0, 1], 0.5)
     assert cache.variants("appearance") == ["appearance", "appearance.small"]
     assert cache.features("motion") == {"tracker": "flow", "points": 2, "sampling": "semantic"}
     first, last = cache.manifest.rows[0], cache.manifest.rows[16]
