@@ -65,7 +65,7 @@ def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
     lead = 0.48 * (min(step, 1 / fps) if count == at_rate else step)
     chosen = np.searchsorted(times, begin + moments + lead, "right") - 1
     chosen[0] = first
-    return chosen.clip(first, last).astype(np.int64)
+    return np.asarray(chosen.clip(first, last), np.int64)
 
 
 def scaled_size(width: int, height: int) -> tuple[int, int]:

@@ -95,7 +95,7 @@ def _decoded(
                     lag = frame.dts - began if lag is None else lag
                     rank = int(timeline.ranks[max(frame.dts - lag, 0)])
                 yield rank, frame
-    if failures > max(2, needed.sum() // 20):
+    if failures > max(2, int(needed.sum()) // 20):
         raise damaged(path, f"{failures} of the {needed.sum()} frames read cannot be decoded")
 
 
