@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fsar.jobs.extract import extract
 from fsar.jobs.flags import prepare
@@ -10,7 +11,7 @@ from fsar.jobs.pictures.report import report
 from fsar.jobs.pictures.show import show
 from fsar.progress import say
 from fsar.train.runs import Run
-from fsar.train.training import train
+from fsar.train.training import Job, train
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +32,10 @@ def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) ->
     extract(listing, cache, settings, options)
 
     say("3/4 Training the fused model, and scoring it beside frozen CLIP on unseen classes")
+    methods: list[dict[str, Any]] = [{"method": "fused", "steps": steps}, {"method": "clip-freeze"}]
     runs = [
-        train(cache, folder / "fused", method="fused", steps=steps, progress=True),
-        train(cache, folder / "clip-freeze", method="clip-freeze", progress=True),
+        train(cache, Job(cache, values, parent=folder / "runs").path, settings=values, progress=True)
+        for values in methods
     ]
 
     say("4/4 Drawing the pictures")

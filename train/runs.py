@@ -162,9 +162,7 @@ def open_run(path: str | Path) -> Run:
     try:
         value = json.loads((path / RECORD).read_bytes()) if is_run(path) else None
         if not isinstance(value, dict) or value.pop("kind", None) != "fsar-run":
-            raise FsarError(
-                f"{path} is not a run of fsar. Name a folder that `fsar train` made, or a new one."
-            )
+            raise FsarError(f"{path} is not a run of fsar. Name a folder that `fsar train` made.")
         if (found := value.pop("format")) != FORMAT:
             raise FsarError(
                 f"{path} has run format {found}, and this fsar reads format {FORMAT}. Upgrade fsar."

@@ -10,7 +10,7 @@ import click
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.commands.base import Command, json_option, print_json
 from fsar.pipeline.settings import CHOICES, PRESETS
-from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension
+from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
 
 _PATH = click.Path(path_type=Path)
 
@@ -67,7 +67,7 @@ def predict_command(
     if as_csv and as_json:
         raise UsageError("--csv and --json both say what to print. Give only one.")
     timeline = Windows.given(window, stride) is not None
-    run, videos = _run_and_videos(paths)
+    run, videos = _run_and_videos([path for path in paths if not _left_by_system(path)] or paths)
     clips = find_support(support)
 
     from fsar.jobs.predict.classifier import Classifier
@@ -93,6 +93,12 @@ def predict_command(
     click.echo(trust, err=as_json or as_csv)
     if failures:
         raise FsarError(f"{len(failures)} clip(s) failed, for the reasons above, and were left out.")
+
+
+def _left_by_system(path: str) -> bool:
+    """Such as the `Thumbs.db` that `FOLDER/*` brings along."""
+    name = Path(path).name
+    return is_litter(name) and not name.startswith(".")
 
 
 def _run_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:

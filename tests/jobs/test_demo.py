@@ -28,7 +28,8 @@ def test_it_ends_with_a_report_and_does_nothing_twice(demo, tmp_path, monkeypatc
         assert f'<section id="{section}">' in page
     assert 'id="left-out"' not in page
     for method in ("fused", "clip-freeze"):
-        scores = fsar.open_run(tmp_path / "demo" / method).results
+        (run,) = tmp_path.glob(f"demo/runs/*-{method}-*")
+        scores = fsar.open_run(run).results
         assert [(score.shots, score.videos) for score in scores] == [(1, 12), (5, 12)]
         assert all(str(score) in first.stdout and f"{score.accuracy:.1f}%" in page for score in scores)
     with Image.open(tmp_path / "demo/tracks.gif") as picture:

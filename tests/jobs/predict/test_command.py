@@ -29,7 +29,7 @@ def test_json_with_frames_odd_names_and_broken_clips(predict, support, clips, tm
     (support / "moving_right/empty.mp4").touch()
     (tmp_path / "text.mp4").write_text("no video")
 
-    result = predict("frames", "text.mp4", "-h été 1.mp4", "gone.mp4", "--json")
+    result = predict("Thumbs.db", "frames", "text.mp4", "-h été 1.mp4", "gone.mp4", "--json")
 
     found = json.loads(result.stdout)
     assert [(each["video"], each["label"]) for each in found] == [
