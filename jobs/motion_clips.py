@@ -38,7 +38,7 @@ def draw_motion_clips(folder: Path, *, clips_per_class: int, seed: int = 0, hard
         for index in range(clips_per_class):
             path = folder / split / name / f"{name}_{index:03}.mp4"
             if not path.exists():
-                frames = draw_clip(motion, np.random.default_rng([seed, hard, number, index]), hard=hard)
+                frames = draw_clip(motion, np.random.default_rng([seed, hard, int(number), index]), hard=hard)
                 unfinished = path.with_name(f".{path.name}")
                 write_video(unfinished, frames, fps=FPS)
                 unfinished.replace(path)

@@ -61,7 +61,7 @@ def interleave(cluster: NDArray[Any]) -> NDArray[np.int64]:
     by_cluster = np.argsort(cluster, kind="stable")
     grouped = cluster[by_cluster]
     rank = np.arange(len(cluster)) - np.searchsorted(grouped, grouped)
-    return by_cluster[np.argsort(rank, kind="stable")]
+    return np.asarray(by_cluster[np.argsort(rank, kind="stable")], np.int64)
 
 
 def _spread_over(mask: NDArray[np.bool_], count: int) -> NDArray[np.float32]:
