@@ -25,7 +25,13 @@ from fsar.stores.location import Folder
 from fsar.train.results import percent
 from fsar.train.runs import Run
 
-_CUES = {"clip": "CLIP frames", "dino": "DINOv2 at the points", "path": "path of motion", "speed": "speeds"}
+_CUES = {
+    "clip": "CLIP frames",
+    "dino": "DINOv2 at the points",
+    "change": "change of looks",
+    "path": "path of motion",
+    "speed": "speeds",
+}
 
 
 def report(

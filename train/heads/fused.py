@@ -11,13 +11,14 @@ from fsar.train.heads.base import Embedding, Features, Inputs
 from fsar.train.heads.clip_head import ClipHead, ClipSettings
 from fsar.train.parts.corrections import Corrections, CorrectionSettings
 from fsar.train.parts.cue_weights import fit_weights, trial_episodes
-from fsar.train.parts.cues import CueSettings, tracked_cues
+from fsar.train.parts.cues import CueSettings, fixed_cues
 from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, unit
 from fsar.train.parts.motion_signature import PATH_WIDTH, SPEED_WIDTH
 from fsar.train.parts.names import Names, name_vectors
 from fsar.train.parts.psti import pooled_levels
+from fsar.train.parts.supports import effective_shots, variety
 
-PRIOR = {"clip": 3.0, "dino": 3.0, "path": 2.0, "speed": 0.5, "names": 15.0}
+PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "path": 1.5, "speed": 0.5, "names": 30.0}
 """Each cue's weight until `calibrate` has seen training classes."""
 NEAR = 0.02
 """A cue's evidence is −log(distance + NEAR): a close match outweighs the chance likenesses of other cues."""
@@ -25,6 +26,8 @@ FAINT = 0.05
 """A vector shorter than this, such as the path of a still clip, has no direction to speak of."""
 WEIGHT_PACE = 10
 """The weights of the distances learn this much faster than the layers."""
+SHOTS_POWER = 1 / 3
+"""With the effective shots to this power, the supports' evidence grows and the names' shrinks."""
 TRIALS, TRIAL_BATCH = 1000, 100
 
 
@@ -33,7 +36,11 @@ class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
     """A switch for each part."""
 
     centre: bool = True
-    """Subtract the training set's mean, or with no run the support set's, from each cue but the path."""
+    """Subtract the training set's mean, or with no run the support set's, from `clip`, `dino` and `speed`."""
+    weigh_shots: bool = True
+    """Rely more on the supports, and less on the names, the more supports there are."""
+    weigh_looks: bool = True
+    """Rely less on `clip` and `dino` where the supports all look alike."""
     gate_names: bool = True
     """Use the class names only as far as the episode's supports bear them out."""
     fit_weights: bool = True
@@ -45,7 +52,7 @@ class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
 
 
 class Fused(ClipHead):
-    """Sums the evidence of five cues. `clip` and `path` are corrected, and matched at each level."""
+    """Sums the evidence of six cues. `clip` and `path` are corrected, and matched at each level."""
 
     Settings = FusedSettings
     needs_training = False
@@ -58,12 +65,13 @@ class Fused(ClipHead):
         widths = {
             "clip": self.clip_width,
             "dino": inputs.shapes["patches"][-1],
+            "change": inputs.shapes["patches"][-1] + self.clip_width,
             "path": PATH_WIDTH,
             "speed": SPEED_WIDTH,
         }
         widths = {cue: width for cue, width in widths.items() if getattr(settings, f"{cue}_cue")}
         self.cues = (*widths, "names") if settings.text else tuple(widths)
-        self.centred = tuple(cue for cue in widths if settings.centre and cue != "path")
+        self.centred = tuple(cue for cue in widths if settings.centre and cue in ("clip", "dino", "speed"))
         corrected: dict[str, int] = {cue: widths[cue] for cue in ("clip", "path") if cue in widths}
         self.corrections = Corrections(
             settings, inputs.shapes, corrected, self.clip_width if settings.text else None
@@ -103,7 +111,9 @@ class Fused(ClipHead):
         self.weights.copy_(fit_weights(torch.cat(evidence), self.weights, len(labels)))
 
     def _cues(self, features: Features) -> Embedding:
-        return {"clip": unit(super().encode(features)["frames"])} | tracked_cues(features, self.settings)
+        """Each cue, and `look` (V, D): the direction of the mean CLIP frame, which names are held against."""
+        frames = unit(super().encode(features)["frames"])
+        return {"clip": frames, "look": unit(frames.mean(1))} | fixed_cues(features, frames, self.settings)
 
     def encode(self, features: Features) -> Embedding:
         cues = self._cues(features)
@@ -127,15 +137,17 @@ class Fused(ClipHead):
 
     def evidence(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
         """What each of `cues` says for each query and class: (E, Q, N, cues)."""
-        names, terms = self._names(prototypes, text), []
+        names, looks, terms = self._names(prototypes, text), prototypes["look"], []
+        sureness = effective_shots(looks)[:, None, None] ** SHOTS_POWER if self.settings.weigh_shots else 1
+        varied = variety(looks)[:, None, None] if self.settings.weigh_looks else 1
         for cue in self.cues:
             if cue != "names":
-                levels = [
-                    -match.distance() for match in self._matches(cue, prototypes, query, names).values()
-                ]
+                scale = sureness * (varied if cue in ("clip", "dino") else 1)
+                matches = self._matches(cue, prototypes, query, names).values()
+                levels = [-scale * match.distance() for match in matches]
             else:
                 assert names is not None
-                levels = [names.trust * names.cosines(query["clip"].mean(2))]
+                levels = [names.trust / sureness * names.fits(query["look"])]
             terms.append((torch.stack(levels, -1) * (WEIGHT_PACE * self.log_weights[cue]).exp()).sum(-1))
         return torch.stack(terms, -1)
 
@@ -150,7 +162,7 @@ class Fused(ClipHead):
     def _names(self, prototypes: Embedding, text: Tensor | None) -> Names | None:
         if text is None or not self.settings.text:
             return None
-        return Names(text, prototypes["clip"].mean(2), gated=self.settings.gate_names)
+        return Names(text, prototypes["look"], gated=self.settings.gate_names)
 
     def _matches(
         self, cue: str, prototypes: Embedding, query: Embedding, names: Names | None

@@ -33,15 +33,15 @@ class Steps:
     moves: Tensor
     """(V, S, M, 2)."""
     seen: Tensor
-    """(V, S, M, 1): 1 where the point is visible at both ends."""
+    """(V, S, M, 1): how far the move is believed. For a track, 1 where it is visible at both ends."""
 
     @classmethod
     def of(cls, tracks: Tensor, visible: Tensor) -> "Steps":
         seen = visible[:, 1:] & visible[:, :-1]
         return cls((tracks[:, 1:] + tracks[:, :-1]) / 2, tracks.diff(dim=1), seen[..., None].float())
 
-    def without_camera(self) -> "Steps":
-        """Less the move that the largest part of the picture agrees on.
+    def camera(self) -> Tensor:
+        """The move (V, S, 1, 2) that the largest part of the picture agrees on.
 
         Semantic points crowd on small objects, so a point's vote is the area that it stands for.
         """
@@ -51,8 +51,15 @@ class Steps:
             agreement = (1 + _squared_gaps(self.moves) / JITTER**2).reciprocal()
             winner = (self.seen * (agreement @ area)).argmax(-2, keepdim=True)
             votes = area * agreement.take_along_dim(winner.mT, -1).square()
-            camera = _weighted_mean(self.moves, votes)
+            return _weighted_mean(self.moves, votes)
+
+    def less(self, camera: Tensor | float) -> "Steps":
         return Steps(self.places, self.moves - camera, self.seen)
+
+    def beside(self, other: "Steps") -> "Steps":
+        """The points of both."""
+        both = (self.places, other.places), (self.moves, other.moves), (self.seen, other.seen)
+        return Steps(*(torch.cat(pair, 2) for pair in both))
 
     def activity(self) -> Tensor:
         """How much each move counts, (V, S, M, 1): not at all if it is hidden or mere jitter."""

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from fsar.train.parts.matching import cosines, unit
+from fsar.train.parts.matching import unit
+from fsar.train.parts.precision import full_precision
 
 SPREAD = (0.05, 0.09)
 """The variance of the names' unit embeddings, from no trust to full. CLIP gives names that differ only in a
 number or a letter 0.02 to 0.05, and names of actions 0.1 to 0.2."""
-AGREEMENT = (0.5, 1.0)
-"""The supports' mean cosine with their own names, over the root mean square with all, likewise."""
+AGREEMENT = (0.0, 1.5)
+"""The supports' mean fit to their own names, over the root mean square of their fits to all, likewise."""
 
 
 def name_vectors(text: Tensor) -> Tensor:
@@ -27,15 +28,16 @@ class Names:
         self.trust = (self._trust(supports) if gated else supports.new_ones(len(supports)))[:, None, None]
         """From 0 to 1, (E, 1, 1)."""
 
-    def cosines(self, videos: Tensor) -> Tensor:
-        """Mean frames (E, Q, D) less the supports' mean, against the names less theirs: (E, Q, N)."""
-        return cosines(videos - self._centre, self._names)
+    def fits(self, videos: Tensor) -> Tensor:
+        """How far mean frames (E, Q, D) lie from the supports' mean towards each name: (E, Q, N)."""
+        with full_precision(videos):
+            return (videos - self._centre) @ unit(self._names).mT
 
     @torch.no_grad()
     def _trust(self, supports: Tensor) -> Tensor:
         """Whether the names differ in meaning, and fit their own classes' supports."""
         spread = self._names.square().sum((1, 2)) / max(supports.shape[1] - 1, 1)
-        fits = self.cosines(supports)
+        fits = self.fits(supports)
         agreement = fits.diagonal(dim1=1, dim2=2).mean(1) / fits.square().mean((1, 2)).sqrt().clamp_min(1e-6)
         return _ramp(spread, *SPREAD) * _ramp(agreement, *AGREEMENT)
 

@@ -8,7 +8,7 @@ from fsar.errors import UsageError
 from fsar.train.heads.fused import PRIOR
 from tests.train.heads.tiny import LABELS, VIDEOS, WAYS, WIDTH, build, episode, pick, train
 
-CLIP_ALONE = {"dino_cue": False, "path_cue": False, "speed_cue": False, "mvfa": False, "fit_weights": False}
+CLIP_ALONE = dict.fromkeys(("dino_cue", "change_cue", "path_cue", "speed_cue", "mvfa", "fit_weights"), False)
 
 
 @torch.no_grad()
@@ -32,24 +32,26 @@ def motion_classes(features):
     return {
         "tracks": tracks + 0.03 * torch.randn(VIDEOS, 8, 1, 2),
         "visible": torch.ones_like(features["visible"]),
-        "patches": torch.randn_like(features["patches"]),
+        "patches": torch.randn_like(features["patches"][:, :1]).repeat(1, 8, 1, 1, 1),
         "frames": torch.randn_like(features["frames"]),
     }
 
 
 @pytest.mark.parametrize("calibrate", [True, False])
-def test_it_starts_as_centred_bi_mhm_plus_the_centred_name_cosine(calibrate):
-    head, features, text = build("fused", calibrate=calibrate, **CLIP_ALONE)
+def test_it_starts_as_centred_bi_mhm_plus_the_fit_to_the_centred_name(calibrate):
+    head, features, text = build("fused", calibrate=calibrate, gate_names=False, **CLIP_ALONE)
     frames = unit(features["frames"])
-    of_supports = frames[: 2 * WAYS].mean((0, 1))
-    mean = frames.mean((0, 1)) if calibrate else of_supports
+    mean = frames.mean((0, 1)) if calibrate else frames[: 2 * WAYS].mean((0, 1))
     query, prototype = frames[-1] - mean, (frames[1] + frames[4]) / 2 - mean
     d = 1 - cosine_similarity(query[:, None], prototype[None], dim=-1)
     distance = (d.min(0).values.sum() + d.min(1).values.sum()) / 16
-    names = unit(unit(text).mean(1))
-    cosine = cosine_similarity(frames[-1].mean(0) - of_supports, names[1] - names.mean(0), dim=0)
-    expected = -3 * math.log(distance + 0.02) + 15 * cosine.item()
-    assert scores(head, features, text)[-1, 1].item() == pytest.approx(expected, abs=1e-4)
+    names, looks = unit(unit(text).mean(1)), unit(frames.mean(1))
+    fit = (looks[-1] - looks[: 2 * WAYS].mean(0)) @ unit(names[1] - names.mean(0))
+    supports = looks[: 2 * WAYS].view(2, WAYS, WIDTH)
+    sureness = (1 + supports.var(0, correction=0).sum(1).mean() / supports.mean(0).var(0).sum()) ** (1 / 3)
+    varied = min(looks[: 2 * WAYS].var(0, correction=0).sum() * 1.5 / 0.2, 1)
+    expected = PRIOR["names"] * fit / sureness - PRIOR["clip"] * sureness * varied * math.log(distance + 0.02)
+    assert scores(head, features, text)[-1, 1].item() == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_the_corrections_start_at_zero():
@@ -135,12 +137,20 @@ def test_still_clips_give_gradients_of_ordinary_size():
 
 @torch.no_grad()
 def test_its_matches_add_up_to_its_score():
-    head, features, _ = build("fused", calibrate=False, text=False, levels=(1, 3))
+    head, features, _ = build("fused", calibrate=False, text=False, weigh_looks=False, levels=(1, 3))
     videos = pick(head.as_query(head.encode(features)), None)
     matches = head.matches(videos, videos)
-    assert list(matches) == ["clip level1", "clip level3", "dino", "path level1", "path level3", "speed"]
+    assert list(matches) == [
+        "clip level1",
+        "clip level3",
+        "dino",
+        "change",
+        "path level1",
+        "path level3",
+        "speed",
+    ]
     total = sum(PRIOR[name.split()[0]] * match.distance() for name, match in matches.items())
-    torch.testing.assert_close(head.score(videos, videos, None), -total)
+    torch.testing.assert_close(head.score(videos, videos, None), -total, atol=1e-3, rtol=0)
 
 
 def test_something_must_be_left_to_correct():

@@ -107,6 +107,7 @@ def loss_of(head, features, text):
     return loss if extra is None else loss + extra
 
 
+@torch.enable_grad()
 def train(head, features, text, steps=3):
     """A few steps under autocast. Returns the names of the parameters that got a gradient."""
     reached = set()

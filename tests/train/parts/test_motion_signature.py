@@ -23,6 +23,10 @@ def line(x, y, progress=STEADY):
     return progress[:, None] * torch.tensor([x, y])
 
 
+def without_camera(steps):
+    return steps.less(steps.camera())
+
+
 def alike(a, b):
     return torch.cosine_similarity(path_signature(a), path_signature(b), dim=-1).mean().item()
 
@@ -30,7 +34,7 @@ def alike(a, b):
 def test_the_camera_is_found_although_most_points_are_on_the_objects():
     shake = 0.05 * torch.randn(8, 1, 2, generator=torch.Generator().manual_seed(0))
     still, shaken = (clip(line(0, 0.5), line(0, 0.5), camera=camera) for camera in (0, shake))
-    torch.testing.assert_close(shaken.without_camera().moves, still.moves, atol=1e-3, rtol=0)
+    torch.testing.assert_close(without_camera(shaken).moves, still.moves, atol=1e-3, rtol=0)
 
 
 def test_all_motion_of_one_heading_falls_in_its_bin():
@@ -59,7 +63,7 @@ def test_hidden_points_have_no_say():
     seen, wild = steps.seen.clone(), steps.moves.clone()
     seen[:, :, ::3], wild[:, :, ::3] = 0, 5
     for signature in (path_signature, speed_signature):
-        a, b = (signature(Steps(steps.places, moves, seen).without_camera()) for moves in (steps.moves, wild))
+        a, b = (signature(without_camera(Steps(steps.places, moves, seen))) for moves in (steps.moves, wild))
         torch.testing.assert_close(a, b)
 
 
