@@ -11,6 +11,7 @@ IMAGE_EXTENSIONS = frozenset({"bmp", "jpeg", "jpg", "pgm", "png", "ppm", "tif", 
 
 _LITTER = frozenset(
     {"__macosx", "@eadir", "#recycle", "@recycle", "$recycle.bin", "system volume information", "lost+found"}
+    | {"thumbs.db", "desktop.ini"}
 )
 _DIGITS = re.compile(r"([0-9]+)")
 
