@@ -19,6 +19,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from fsar.errors import VideoError
 from fsar.hardware import keep_freed_memory
+from fsar.pipeline.cores import use_threads
 from fsar.pipeline.extractor import Arrays, Extractor, Request
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.listing import Source
@@ -110,8 +111,7 @@ class Lanes:
             raise CancelledError
 
     def _open_lane(self, threads: int) -> None:
-        torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
-        torch.set_num_threads(threads)
+        use_threads(threads)
         recipe = self._extractor.recipe
         self._lane.decoder = IsolatedDecoder(
             fps=recipe.fps, decoder=recipe.settings.decoder, timeout=self._timeout

@@ -1,9 +1,9 @@
 """DINOv2 and CLIP, frozen. Both take frames (B, 3, H, W) from 0 to 255, already on their device."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
@@ -12,10 +12,15 @@ from torch import Tensor, nn
 
 from fsar.errors import FsarError
 from fsar.pipeline.checkpoints import CLIP_DEVIATION, CLIP_MEAN, Checkpoint
+from fsar.pipeline.cores import share_out
 from fsar.pipeline.layers import PROMPTS
 from fsar.stores.schema import GRID
 
 SIZE = 224
+CPU_FRAMES = 4
+"""How many frames one core takes at once."""
+
+_Result = TypeVar("_Result")
 
 
 class _Backbone:
@@ -28,8 +33,9 @@ class _Backbone:
         self._gain = 1 / (255 * deviation)
         self._offset = -torch.tensor(self.MEAN, device=device).view(3, 1, 1) / deviation
 
-    def _normalise(self, images: Tensor) -> Tensor:
-        return torch.addcmul(self._offset, images, self._gain).to(self._dtype)
+    def _in_parts(self, model: Callable[[Tensor], _Result], images: Tensor) -> list[_Result]:
+        images = torch.addcmul(self._offset, images, self._gain).to(self._dtype)
+        return share_out(model, torch.split(images, CPU_FRAMES) if images.is_cpu else [images], self._device)
 
 
 class Dino(_Backbone):
@@ -57,7 +63,7 @@ class Dino(_Backbone):
 
     def __call__(self, images: Tensor) -> Tensor:
         """Fitted frames to float16 patches (B, 16, 16, C)."""
-        tokens: Tensor = self.model(pixel_values=self._normalise(images)).last_hidden_state
+        tokens = torch.cat([part.last_hidden_state for part in self._in_parts(self.model, images)])
         return torch.unflatten(tokens[:, 1:], 1, (GRID, GRID)).half()
 
 
@@ -96,7 +102,9 @@ class Clip(_Backbone):
 
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
         """Fitted frames to float16 embeddings (B, D), and the tokens ahead of the tail if there is one."""
-        return self.model(self._normalise(images)).half(), vars(self._seen).pop("tokens", None)
+        parts = self._in_parts(lambda part: (self.model(part), vars(self._seen).pop("tokens", None)), images)
+        embeddings, tokens = zip(*parts, strict=True)
+        return torch.cat(embeddings).half(), None if tokens[0] is None else torch.cat(tokens)
 
     def text(self, names: Sequence[str]) -> Tensor:
         """float32 embeddings (K, P, D) of class names in each of the prompts."""

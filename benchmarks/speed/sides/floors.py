@@ -15,6 +15,7 @@ from benchmarks.speed.sides.setting import Setting
 from fsar.hardware import keep_freed_memory, pick_precision
 from fsar.pipeline.backbones import SIZE
 from fsar.pipeline.clustering import cluster_patches
+from fsar.pipeline.cores import use_threads
 from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
@@ -94,8 +95,7 @@ def bare_backbones(setting: Setting, models: Mapping[str, Any]) -> dict[str, flo
 
     @torch.inference_mode()
     def forward(threads: int) -> None:
-        torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
-        torch.set_num_threads(threads)
+        use_threads(threads)
         for _ in range(passes):
             dino(pixel_values=images)
             clip(images)

@@ -1,11 +1,14 @@
 """The frames' feature pyramid, and the 7 × 7 neighbourhoods that are read from it."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from fsar.pipeline.cores import share_out
 
 RADIUS = 3
 
@@ -19,16 +22,21 @@ def encode(model: Any, videos: Sequence[Tensor], frames_at_once: int) -> list[Te
         like.new_empty(total, height >> level, width >> level, model.latent_dim)
         for level in range(model.corr_levels)
     ]
-    done = 0
-    for frames in (part for video in videos for part in torch.split(video, frames_at_once)):
+
+    def encode_part(part: tuple[Tensor, int]) -> None:
+        frames, first = part
         pixels = frames.permute(0, 3, 1, 2).float()
         pixels = functional.interpolate(pixels, model.model_resolution, mode="bilinear", align_corners=True)
         features = model.fnet((pixels / 127.5 - 1).to(like.dtype)).float()
         features = features * features.square().sum(1, keepdim=True).clamp_min(1e-12).rsqrt()
         for level, maps in enumerate(pyramid):
             features = functional.avg_pool2d(features, 2) if level else features
-            maps[done : done + len(frames)] = features.permute(0, 2, 3, 1)
-        done += len(frames)
+            maps[first : first + len(frames)] = features.permute(0, 2, 3, 1)
+
+    parts = [part for video in videos for part in torch.split(video, frames_at_once)]
+    share_out(
+        encode_part, list(zip(parts, accumulate(map(len, parts), initial=0), strict=False)), like.device
+    )
     return pyramid
 
 

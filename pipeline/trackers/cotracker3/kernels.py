@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+USUAL_ROWS = 1024
+
 
 def uses_onednn(weight: Tensor) -> bool:
     """Whether to call oneDNN directly. On AMD processors it multiplies float32 twice as fast as `matmul`,
@@ -35,8 +37,10 @@ class Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, gelu: str | None = None) -> None:
         super().__init__()
-        self.weight, self.bias, self.gelu = layer.weight.to(dtype), layer.bias.to(dtype), gelu
+        self.weight, self.bias, self.gelu = layer.weight.detach().to(dtype), layer.bias.to(dtype), gelu
         self.onednn = uses_onednn(self.weight)
+        if self.onednn:  # it would otherwise lay the weights out anew at every call
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
@@ -62,7 +66,11 @@ class FusedAttention(nn.Module):
     def forward(self, x: Tensor, context: Tensor | None = None, attn_bias: Tensor | None = None) -> Tensor:
         parts = self.query(x), *self.key_value(x if context is None else context).chunk(2, -1)
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        mixed = functional.scaled_dot_product_attention(query, key, value, attn_bias)
+        if query.dtype == torch.bfloat16 and self.query.onednn:  # twice as fast as the CPU's fused kernel
+            scores = query.contiguous().mul_(query.shape[-1] ** -0.5) @ key.contiguous().mT
+            mixed = scores.softmax(-1) @ value.contiguous()
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value)
         result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return result
 

@@ -7,12 +7,14 @@ here the backward pass flips those, and shares the frames, their features and th
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fsar.pipeline.cores import share_out
 from fsar.pipeline.trackers.cotracker3.features import encode, neighbourhoods
 from fsar.pipeline.trackers.cotracker3.kernels import (
     fused_mlp,
@@ -71,15 +73,18 @@ class Network:
         width = model.updateformer.hidden_size
         tokens = state.new_empty(batch * points, len(backward), frames, width)
         step = max(1, self.chunks.correlation_tokens // (len(backward) * frames))
+        parts = [slice(first, first + step) for first in range(0, len(state), step)]
+
+        def observe(passes: int, part: slice) -> None:
+            xy = state[part, :passes, :, :2]
+            likeness = [
+                self._correlate(level, maps[part], xy / 2**i, template[part])
+                for i, (level, template) in enumerate(zip(pyramid, templates, strict=True))
+            ]
+            tokens[part] = self._embed(state[part], likeness, clock, backward)
+
         for iteration in range(ITERATIONS):
-            for first in range(0, len(state), step):
-                part = slice(first, first + step)
-                xy = state[part, :, :, :2] if iteration else state[part, :1, :, :2]
-                likeness = [
-                    self._correlate(level, maps[part], xy / 2**i, template[part])
-                    for i, (level, template) in enumerate(zip(pyramid, templates, strict=True))
-                ]
-                tokens[part] = self._embed(state[part], likeness, clock, backward)
+            share_out(partial(observe, len(backward) if iteration else 1), parts, state.device)
             state += self._update(torch.unflatten(tokens, 0, (batch, points))).flatten(0, 1)
         estimates = torch.cat([state[..., :2] * model.stride, state[..., 2:3].sigmoid()], -1)
         return torch.unflatten(estimates, 0, (batch, points))
@@ -107,22 +112,27 @@ class Network:
         """Tokens (B, N, D, F, C), which are overwritten → changes to the state (B, N, D, F, 4)."""
         former, limit = self.model.updateformer, self.chunks.transformer_tokens
         batch, points, passes, frames, width = tokens.shape
-        virtual = former.virual_tracks[:, :, None].repeat(batch, 1, passes, frames, 1)
+        # The virtual points start alike in every frame, so one frame gives their first block along time.
+        virtual = former.time_blocks[0](former.virual_tracks[0])[:, None].repeat(batch, 1, passes, frames, 1)
+        tracks = [kind.view(-1, frames, width).split(max(1, limit // frames)) for kind in (tokens, virtual)]
         moments = max(1, limit // (batch * points))
-        for along_time, collect, mix, spread in zip(
-            former.time_blocks,
-            former.space_virtual2point_blocks,
-            former.space_virtual_blocks,
-            former.space_point2virtual_blocks,
-            strict=True,
-        ):
-            for kind in (tokens, virtual):
-                for tracks in kind.view(-1, frames, width).split(max(1, limit // frames)):
-                    tracks.copy_(along_time(tracks))
-            by_moment = (kind.flatten(2, 3).transpose(1, 2).split(moments, 1) for kind in (tokens, virtual))
-            for real, proxy in zip(*by_moment, strict=True):  # views (B, moments, N, C)
-                scene = real.flatten(0, 1).contiguous()
-                summary = mix(collect(proxy.flatten(0, 1).contiguous(), scene))
-                real.copy_(spread(scene, summary).view(real.shape))
-                proxy.copy_(summary.view(proxy.shape))
+        by_moment = (kind.flatten(2, 3).transpose(1, 2).split(moments, 1) for kind in (tokens, virtual))
+        scenes = list(zip(*by_moment, strict=True))
+        for depth in range(len(former.time_blocks)):
+            share_out(
+                partial(self._along_time, depth), tracks[0] + (tracks[1] if depth else ()), tokens.device
+            )
+            share_out(partial(self._across_points, depth), scenes, tokens.device)
         return torch.cat([former.flow_head(tokens), former.vis_conf_head(tokens)], -1)
+
+    def _along_time(self, depth: int, tracks: Tensor) -> None:
+        tracks.copy_(self.model.updateformer.time_blocks[depth](tracks))
+
+    def _across_points(self, depth: int, scenes: tuple[Tensor, Tensor]) -> None:
+        """Overwrite views (B, moments, N, C) of the real and the virtual points."""
+        former, (real, virtual) = self.model.updateformer, scenes
+        scene = real.flatten(0, 1).contiguous()
+        summary = former.space_virtual2point_blocks[depth](virtual.flatten(0, 1).contiguous(), scene)
+        summary = former.space_virtual_blocks[depth](summary)
+        real.copy_(former.space_point2virtual_blocks[depth](scene, summary).view(real.shape))
+        virtual.copy_(summary.view(virtual.shape))

@@ -1,0 +1,58 @@
+"""Share a model's work out among a CPU's cores in whole parts.
+
+torch splits each operation, and its threads sleep and wake between any two. With operations of a millisecond,
+or on a busy machine, two cores then do little more than one.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+MOST_AT_ONCE = 8
+"""Each part in progress takes memory. Further cores help with the operations within the parts."""
+
+_Part = TypeVar("_Part")
+_Result = TypeVar("_Result")
+
+
+def use_threads(count: int) -> None:
+    """Give the calling thread so many of torch's."""
+    torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
+    torch.set_num_threads(count)
+
+
+def share_out(
+    work: Callable[[_Part], _Result], parts: Sequence[_Part], device: torch.device
+) -> list[_Result]:
+    """`work` on each part, without gradients. On a CPU, as many cores do it as the caller has threads.
+
+    The caller is one of the workers, so whatever interrupts it stops the others after their current part.
+    """
+    cores = torch.get_num_threads() if device.type == "cpu" else 1
+    workers = min(cores, len(parts), MOST_AT_ONCE)
+    waiting, done = enumerate(parts), {}
+
+    @torch.inference_mode()
+    def drain() -> None:
+        try:
+            for index, part in waiting:
+                done[index] = work(part)
+        finally:
+            deque(waiting, maxlen=0)
+
+    if workers < 2:
+        drain()
+    else:
+        try:
+            use_threads(cores // workers)
+            with ThreadPoolExecutor(workers - 1, "core", use_threads, (cores // workers,)) as pool:
+                others = [pool.submit(drain) for _ in range(workers - 1)]
+                drain()
+        finally:
+            use_threads(cores)
+        for other in others:
+            other.result()
+    return [done[index] for index in range(len(parts))]
