@@ -12,7 +12,17 @@ from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.trackers import find_weights
 from fsar.stores.schema import FRAMES, GRID, ArraySpec, LayerName
 
-PROMPTS = ("a photo of {}", "a video of a person doing {}", "a person is {}")
+PROMPTS = (
+    "a photo of {}",
+    "a video of a person doing {}",
+    "a person is {}",
+    "a photo of a person {}",
+    "a video frame of a person {}",
+    "a low resolution video of someone {}",
+    "a person trying to {}",
+    "a person performing {}",
+)
+"""The first is the papers'. `fused` averages them all, since a name may be a noun or a verb."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ import torch
 from fsar.errors import CacheError, VideoError
 from fsar.jobs.plan import plan_tasks
 from fsar.pipeline import backbones
-from fsar.pipeline.layers import settings_of
+from fsar.pipeline.layers import PROMPTS, settings_of
 from fsar.pipeline.settings import PRESETS
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores import fingerprint
@@ -90,7 +90,7 @@ def test_the_cache_has_the_documented_arrays_and_the_real_motion(original):
     assert "complete" in fsar("info", original.path).stdout
     cache = original.cache
     assert cache.read("appearance", "patches", [0]).shape == (1, 8, 16, 16, 16)
-    assert cache.constant("clip", "text").shape == (3, 3, 16)
+    assert cache.constant("clip", "text").shape == (3, len(PROMPTS), 16)
     tracks = original.values("motion", "tracks")
     for folder, velocity in VELOCITIES.items():
         steps = np.diff(tracks[folder.split("/")[1] + "/0"], axis=0) * (48, 32)

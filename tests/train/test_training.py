@@ -46,7 +46,9 @@ SETTINGS = {
     "fused": [
         {"text": False, "points": 4, "clip_cue": False, "centre": False, "remove_camera": False},
         {"precision": "bfloat16", "shots": 2, "gate_names": False, "weigh_points": False, "psti": False},
-        {"trajectory": False, "fit_weights": False, "dino_cue": False, "path_cue": False, "speed_cue": False},
+        dict.fromkeys(
+            ("trajectory", "fit_weights", "dino_cue", "variation_cue", "path_cue", "speed_cue"), False
+        ),
     ],
 }
 

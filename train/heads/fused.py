@@ -11,15 +11,18 @@ from fsar.train.heads.base import Embedding, Features, Inputs
 from fsar.train.heads.clip_head import ClipHead, ClipSettings
 from fsar.train.parts.corrections import Corrections, CorrectionSettings
 from fsar.train.parts.cue_weights import fit_weights, trial_episodes
-from fsar.train.parts.cues import CueSettings, fixed_cues
+from fsar.train.parts.cues import PARTNERS, CueSettings, fixed_cues
 from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, unit
 from fsar.train.parts.motion_signature import PATH_WIDTH, SPEED_WIDTH
 from fsar.train.parts.names import Names, name_vectors
 from fsar.train.parts.psti import pooled_levels
 from fsar.train.parts.supports import effective_shots, variety
 
-PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "path": 1.5, "speed": 0.5, "names": 30.0}
+PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "variation": 6.0, "path": 1.5, "speed": 0.5, "names": 30.0}
 """Each cue's weight until `calibrate` has seen training classes."""
+CENTRED = ("clip", "dino", "variation", "speed")
+LOOKS = ("clip", "dino", "variation")
+"""The cues that say little where the supports all look alike."""
 NEAR = 0.02
 """A cue's evidence is −log(distance + NEAR): a close match outweighs the chance likenesses of other cues."""
 FAINT = 0.05
@@ -36,13 +39,15 @@ class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
     """A switch for each part."""
 
     centre: bool = True
-    """Subtract the training set's mean, or with no run the support set's, from `clip`, `dino` and `speed`."""
+    """Subtract the training set's mean, or with no run the support set's, from the cues in `CENTRED`."""
     weigh_shots: bool = True
     """Rely more on the supports, and less on the names, the more supports there are."""
     weigh_looks: bool = True
-    """Rely less on `clip` and `dino` where the supports all look alike."""
+    """Rely less on the cues in `LOOKS` where the supports all look alike."""
     gate_names: bool = True
     """Use the class names only as far as the episode's supports bear them out."""
+    offset_names: bool = True
+    """Ask more of a name, the better its own supports fit it."""
     fit_weights: bool = True
     """Start from the cues' weights that suit the training classes."""
 
@@ -52,7 +57,7 @@ class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
 
 
 class Fused(ClipHead):
-    """Sums the evidence of six cues. `clip` and `path` are corrected, and matched at each level."""
+    """Sums the evidence of seven cues. `clip` and `path` are corrected, and matched at each level."""
 
     Settings = FusedSettings
     needs_training = False
@@ -66,12 +71,13 @@ class Fused(ClipHead):
             "clip": self.clip_width,
             "dino": inputs.shapes["patches"][-1],
             "change": inputs.shapes["patches"][-1] + self.clip_width,
+            "variation": PARTNERS * inputs.shapes["patches"][-1],
             "path": PATH_WIDTH,
             "speed": SPEED_WIDTH,
         }
         widths = {cue: width for cue, width in widths.items() if getattr(settings, f"{cue}_cue")}
         self.cues = (*widths, "names") if settings.text else tuple(widths)
-        self.centred = tuple(cue for cue in widths if settings.centre and cue in ("clip", "dino", "speed"))
+        self.centred = tuple(cue for cue in widths if settings.centre and cue in CENTRED)
         corrected: dict[str, int] = {cue: widths[cue] for cue in ("clip", "path") if cue in widths}
         self.corrections = Corrections(
             settings, inputs.shapes, corrected, self.clip_width if settings.text else None
@@ -142,12 +148,12 @@ class Fused(ClipHead):
         varied = variety(looks)[:, None, None] if self.settings.weigh_looks else 1
         for cue in self.cues:
             if cue != "names":
-                scale = sureness * (varied if cue in ("clip", "dino") else 1)
+                scale = sureness * (varied if cue in LOOKS else 1)
                 matches = self._matches(cue, prototypes, query, names).values()
                 levels = [-scale * match.distance() for match in matches]
             else:
                 assert names is not None
-                levels = [names.trust / sureness * names.fits(query["look"])]
+                levels = [names.evidence(query["look"]) / sureness]
             terms.append((torch.stack(levels, -1) * (WEIGHT_PACE * self.log_weights[cue]).exp()).sum(-1))
         return torch.stack(terms, -1)
 
@@ -162,7 +168,9 @@ class Fused(ClipHead):
     def _names(self, prototypes: Embedding, text: Tensor | None) -> Names | None:
         if text is None or not self.settings.text:
             return None
-        return Names(text, prototypes["look"], gated=self.settings.gate_names)
+        return Names(
+            text, prototypes["look"], gated=self.settings.gate_names, offset=self.settings.offset_names
+        )
 
     def _matches(
         self, cue: str, prototypes: Embedding, query: Embedding, names: Names | None

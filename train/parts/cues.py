@@ -1,6 +1,5 @@
 """What `fused` knows of a video before any training."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,22 +7,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fsar.train.parts.alignment import nearest_patch, take_patches
+from fsar.train.parts.foreground import along_tracks, moving, unlike_edges
 from fsar.train.parts.matching import unit
 from fsar.train.parts.motion_signature import Steps, path_signature, speed_signature
-from fsar.train.parts.patch_moves import patch_centres, patch_moves
+from fsar.train.parts.patch_moves import CHANNELS, patch_centres, patch_moves
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import pairs
 from fsar.train.parts.settings import HeadSettings
 
-AT_REST = 0.05
-"""The weight of a point that never moves. One that crosses a tenth of the frame has about 1."""
 MIDDLE = 0.5
 """The deviation, in half frames, of the bell that favours the middle of the picture."""
 PATCHES_WEIGHT = 4
 """What the moves of a frame's patches can count for, beside all of its tracks."""
 UNCHANGED = 0.01
 """A smaller change of a unit vector is noise, and is not scaled up."""
+PARTNERS = 8
+"""`variation` pairs each channel with so many others. All pairs would do little better."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +32,7 @@ class CueSettings(HeadSettings):
     clip_cue: bool = True
     dino_cue: bool = True
     change_cue: bool = True
+    variation_cue: bool = True
     path_cue: bool = True
     speed_cue: bool = True
     remove_camera: bool = True
@@ -40,50 +40,57 @@ class CueSettings(HeadSettings):
     match_patches: bool = True
     """In the path cue, add the moves of patches to those of the tracks."""
     weigh_points: bool = True
-    """In the DINOv2 cue, a point counts by how much it moves."""
+    """The foreground is what resembles the points that move."""
+    avoid_edges: bool = True
+    """The foreground is what differs from the edges of the picture."""
     favour_middle: bool = True
-    """In the DINOv2 and change cues, the middle of the picture counts most."""
+    """The foreground is near the middle of the picture."""
 
 
 @torch.no_grad()
 def fixed_cues(features: Mapping[str, Tensor], frames: Tensor, settings: CueSettings) -> dict[str, Tensor]:
-    """Those that are switched on of `dino` (V, 1, C), `change` (V, T / 2, C + D), `path` and `speed`.
+    """Those switched on of `dino`, `change`, `variation`, `path` and `speed`, as (V, tokens, width).
 
     `frames` (V, T, D) are CLIP's, of length 1.
     """
-    steps = Steps.of(features["tracks"], features["visible"])
+    patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
+    steps = Steps.of(tracks, visible)
     camera = steps.camera() if settings.remove_camera else 0.0
     steps = steps.less(camera)
-    cues, middle = {}, MIDDLE if settings.favour_middle else math.inf
+    weights = foreground(features, steps, settings)
+    with full_precision(patches):
+        actor = (weights[:, :, None] @ patches.flatten(2, 3).float())[:, :, 0]
+    cues = {}
     if settings.dino_cue:
-        weights = AT_REST + steps.activity().sum(1).mT if settings.weigh_points else 1.0
-        cues["dino"] = moving_appearance(features, weights * _bell(features["tracks"], middle))
+        cues["dino"] = unit(actor.sum(1, keepdim=True))
     if settings.change_cue:
-        cues["change"] = torch.cat([change(scene(features["patches"], middle)), change(frames)], -1)
+        cues["change"] = torch.cat([change(unit(actor)), change(frames)], -1)
+    if settings.variation_cue:
+        cues["variation"] = variation(unit(actor))
     if settings.path_cue:
         moved = steps
         if settings.match_patches:
-            weight = PATCHES_WEIGHT * steps.seen.shape[2]
-            moved = steps.beside(patch_moves(features["patches"], weight).less(camera))
+            moved = steps.beside(patch_moves(patches, PATCHES_WEIGHT * steps.seen.shape[2]).less(camera))
         cues["path"] = path_signature(moved)
     if settings.speed_cue:
-        cues["speed"] = speed_signature(steps)
+        cues["speed"] = speed_signature(
+            steps, along_tracks(weights.view(*patches.shape[:4], 1), tracks, visible)
+        )
     return cues
 
 
-def moving_appearance(features: Mapping[str, Tensor], weights: Tensor) -> Tensor:
-    """The unit mean (V, 1, C) of the patches under the visible points, with `weights` (V, T, M)."""
-    patches = features["patches"]
-    index, _ = nearest_patch(features["tracks"], patches.shape[2], patches.shape[3])
-    shares = (features["visible"] * weights).flatten(1)[:, None]
-    with full_precision(patches):
-        return unit(shares @ take_patches(patches, index).flatten(1, 2).float())
-
-
-def scene(patches: Tensor, middle: float) -> Tensor:
-    """The unit mean (V, T, C) of each frame's patches (V, T, H, W, C), under a bell of deviation `middle`."""
-    with full_precision(patches):
-        return unit(_bell(patch_centres(patches), middle)[None] @ patches.flatten(2, 3).float())[:, :, 0]
+def foreground(features: Mapping[str, Tensor], steps: Steps, settings: CueSettings) -> Tensor:
+    """How much each patch counts: (V, T, H × W). The `steps` are the tracks', less the camera's."""
+    tokens = unit(features["patches"][..., :CHANNELS])
+    weights = tokens.new_ones(tokens.shape[:4]).flatten(2)
+    if settings.weigh_points:
+        looks = unit(along_tracks(tokens, features["tracks"], features["visible"]))
+        weights *= moving(tokens, looks, steps.activity().sum(1))
+    if settings.avoid_edges:
+        weights *= unlike_edges(tokens)
+    if settings.favour_middle:
+        weights *= torch.exp(patch_centres(tokens).square().sum(-1) / (-2 * MIDDLE**2))
+    return weights
 
 
 def change(frames: Tensor) -> Tensor:
@@ -94,5 +101,11 @@ def change(frames: Tensor) -> Tensor:
     return normalize(pairs(frames).mean(2) - frames.mean(1, keepdim=True), dim=-1, eps=UNCHANGED)
 
 
-def _bell(places: Tensor, deviation: float) -> Tensor:
-    return torch.exp(places.square().sum(-1) / (-2 * deviation**2))
+def variation(frames: Tensor) -> Tensor:
+    """Which channels of (V, T, C) vary together, in whatever order: (V, 1, PARTNERS × C), of length 1.
+
+    It is a band of their covariance over time, so two takes match though they start at different phases.
+    """
+    gaps = frames - frames.mean(1, keepdim=True)
+    band = [(gaps * gaps.roll(shift, -1)).sum(1, keepdim=True) for shift in range(1, PARTNERS + 1)]
+    return normalize(torch.cat(band, -1), dim=-1, eps=UNCHANGED**2)

@@ -86,17 +86,19 @@ def path_signature(steps: Steps) -> Tensor:
     return repace(each_step, (weight.sum((2, 3)) + 1e-6).sqrt(), each_step.shape[1] + 1)
 
 
-def speed_signature(steps: Steps) -> Tensor:
+def speed_signature(steps: Steps, weights: Tensor) -> Tensor:
     """How much moves how fast, the same for a clip and its mirror image: (V, T, SPEED_WIDTH).
 
     The square roots of the shares of points at each heading and speed, and of the share that is hidden.
+    In the former, the points count in proportion to their `weights` (V, M, 1).
     """
     length, direction = steps.polar()
     slope = torch.asin(direction[..., 1:].clamp(-1, 1)) / math.pi + 0.5
     speed = (length / SLOWEST).clamp_min(1e-6).log() / math.log(SPEED_RATIO)
+    seen = steps.seen * (weights / weights.mean(1, keepdim=True).clamp_min(1e-6))[:, None]
     with full_precision(length):
-        counts = (steps.seen * _shared(slope * (HEADINGS - 1), HEADINGS)).mT @ _shared(speed, SPEEDS)
-    shares = torch.cat([counts.flatten(2) / steps.seen.sum(2).clamp_min(1), 1 - steps.seen.mean(2)], -1)
+        counts = (seen * _shared(slope * (HEADINGS - 1), HEADINGS)).mT @ _shared(speed, SPEEDS)
+    shares = torch.cat([counts.flatten(2) / seen.sum(2).clamp_min(1), 1 - steps.seen.mean(2)], -1)
     return repace(shares, torch.ones_like(shares[..., 0]), shares.shape[1] + 1).clamp_min(0).sqrt()
 
 

@@ -8,7 +8,9 @@ from fsar.errors import UsageError
 from fsar.train.heads.fused import PRIOR
 from tests.train.heads.tiny import LABELS, VIDEOS, WAYS, WIDTH, build, episode, pick, train
 
-CLIP_ALONE = dict.fromkeys(("dino_cue", "change_cue", "path_cue", "speed_cue", "mvfa", "fit_weights"), False)
+CLIP_ALONE = dict.fromkeys(
+    ("dino_cue", "change_cue", "variation_cue", "path_cue", "speed_cue", "mvfa", "fit_weights"), False
+)
 
 
 @torch.no_grad()
@@ -46,7 +48,8 @@ def test_it_starts_as_centred_bi_mhm_plus_the_fit_to_the_centred_name(calibrate)
     d = 1 - cosine_similarity(query[:, None], prototype[None], dim=-1)
     distance = (d.min(0).values.sum() + d.min(1).values.sum()) / 16
     names, looks = unit(unit(text).mean(1)), unit(frames.mean(1))
-    fit = (looks[-1] - looks[: 2 * WAYS].mean(0)) @ unit(names[1] - names.mean(0))
+    asked, own = (x - looks[: 2 * WAYS].mean(0) for x in (looks[-1], (looks[1] + looks[4]) / 2))
+    fit = (asked - 0.2 * own) @ unit(names[1] - names.mean(0))
     supports = looks[: 2 * WAYS].view(2, WAYS, WIDTH)
     sureness = (1 + supports.var(0, correction=0).sum(1).mean() / supports.mean(0).var(0).sum()) ** (1 / 3)
     varied = min(looks[: 2 * WAYS].var(0, correction=0).sum() * 1.5 / 0.2, 1)
@@ -145,6 +148,7 @@ def test_its_matches_add_up_to_its_score():
         "clip level3",
         "dino",
         "change",
+        "variation",
         "path level1",
         "path level3",
         "speed",

@@ -4,35 +4,61 @@ import pytest
 import torch
 
 from fsar.train.parts.cue_weights import fit_weights, trial_episodes
-from fsar.train.parts.cues import CueSettings, change, fixed_cues, scene
+from fsar.train.parts.cues import CueSettings, change, fixed_cues, variation
 
 
-def test_the_dino_cue_looks_at_what_moves():
-    patches = torch.eye(4).view(1, 1, 2, 2, 4).expand(1, 8, 2, 2, 4).half()
-    tracks = torch.tensor([[-0.9, -0.5], [0.5, -0.5], [-0.5, 0.5], [0.5, 0.5]]).repeat(1, 8, 1, 1)
-    tracks[0, :, 0, 0] += 0.05 * torch.arange(8)
+def dino_cue(picture, tracks, visible, **on):
+    """Of a still picture (H, W), whose numbers say which of four things each patch shows."""
     features = {
-        "patches": patches,
+        "patches": torch.eye(4)[torch.tensor(picture)][None, None].repeat(1, 8, 1, 1, 1).half(),
         "tracks": tracks,
-        "visible": torch.tensor([1, 1, 1, 0]).bool().expand(1, 8, 4),
+        "visible": torch.tensor(visible).bool().expand(1, 8, -1),
     }
-    for weigh, first in ((True, 0.05 + 7 * 0.04**0.5), (False, 0.05)):
-        expected = torch.tensor([first, 0.05, 0.05, 0])
-        settings = CueSettings(weigh_points=weigh, favour_middle=False)
-        cue = fixed_cues(features, torch.ones(1, 8, 1), settings)["dino"][0, 0]
-        torch.testing.assert_close(cue, expected / expected.norm(), atol=1e-3, rtol=0)
+    settings = dict.fromkeys(("weigh_points", "avoid_edges", "favour_middle"), False) | on
+    return fixed_cues(features, torch.ones(1, 8, 1), CueSettings(**settings))["dino"][0, 0]
+
+
+def assert_in_proportion(cue, shares):
+    torch.testing.assert_close(cue, torch.tensor(shares) / math.hypot(*shares), atol=1e-3, rtol=0)
+
+
+def test_the_dino_cue_looks_at_all_that_resembles_a_moving_point():
+    picture = [[0, 1, 1], [2, 2, 0]]
+    tracks = torch.tensor([[-0.9, -0.5], [0.0, -0.5], [0.7, -0.5], [-0.7, 0.5], [0.0, 0.5]]).repeat(
+        1, 8, 1, 1
+    )
+    tracks[0, :, (0, 4), 0] += 0.03 * torch.arange(8)[:, None]
+    visible = [1, 1, 1, 1, 0]
+    assert_in_proportion(dino_cue(picture, tracks, visible), [1.0, 1, 1, 0])
+    # A third of the patches hold all the motion, so each has three times the average.
+    assert_in_proportion(dino_cue(picture, tracks, visible, weigh_points=True), [3.05, 0.05, 0.05, 0])
+
+
+def test_what_the_edges_show_too_hardly_counts():
+    picture = [[0, 0, 0, 0], [0, 1, 2, 0], [0, 3, 0, 2], [0, 0, 3, 0]]
+    cue = dino_cue(picture, torch.zeros(1, 8, 1, 2), [1], avoid_edges=True)
+    assert_in_proportion(cue, [0.11, 1, 0.02, 0.02])
 
 
 def test_the_middle_of_the_picture_counts_most():
-    patches = torch.eye(3).expand(1, 8, 1, 3, 3)
-    expected = torch.tensor([math.exp(-8 / 9), 1, math.exp(-8 / 9)])  # at x = ±2/3, with a deviation of 1/2
-    expected /= expected.norm()
-    torch.testing.assert_close(scene(patches, 0.5)[0, 0], expected)
-    tracks = torch.tensor([[-2 / 3, 0], [0, 0], [2 / 3, 0]]).expand(1, 8, 3, 2)
-    features = {"patches": patches, "tracks": tracks, "visible": torch.ones(1, 8, 3, dtype=torch.bool)}
-    torch.testing.assert_close(
-        fixed_cues(features, torch.ones(1, 8, 1), CueSettings())["dino"][0, 0], expected
+    side = math.exp(-8 / 9)  # at x = ±2/3, with a deviation of 1/2
+    cue = dino_cue([[0, 1, 2]], torch.zeros(1, 8, 1, 2), [1], favour_middle=True)
+    assert_in_proportion(cue, [side, 1, side, 0])
+
+
+def test_a_clip_with_no_visible_point_is_taken_as_still():
+    assert_in_proportion(
+        dino_cue([[0, 1, 1]], torch.zeros(1, 8, 1, 2), [0], weigh_points=True), [1.0, 2, 0, 0]
     )
+
+
+def test_variation_is_a_band_of_the_covariance_over_time():
+    frames = torch.randn(1, 8, 20, generator=torch.Generator().manual_seed(0))
+    covariance = frames[0].T.cov()
+    band = [covariance[i, i - shift].item() for shift in range(1, 9) for i in range(20)]
+    assert_in_proportion(variation(frames)[0, 0], band)
+    assert_in_proportion(variation(3 + frames.roll(3, 1))[0, 0], band)
+    assert variation(0.3 + 1e-5 * frames).abs().max() < 0.01
 
 
 def test_change_drops_what_stays_and_turns_round_with_time():

@@ -62,16 +62,25 @@ def test_hidden_points_have_no_say():
     steps = clip(line(0.3, 0), line(0, 0.3))
     seen, wild = steps.seen.clone(), steps.moves.clone()
     seen[:, :, ::3], wild[:, :, ::3] = 0, 5
-    for signature in (path_signature, speed_signature):
+    for signature in (path_signature, lambda steps: speed_signature(steps, torch.ones(1, 40, 1))):
         a, b = (signature(without_camera(Steps(steps.places, moves, seen))) for moves in (steps.moves, wild))
         torch.testing.assert_close(a, b)
 
 
 def test_speeds_count_points_and_ignore_left_and_right():
-    signature = speed_signature(clip(line(7 * 0.03, 0), line(-7 * 0.03, 0)))[0, 0]
+    signature = speed_signature(clip(line(7 * 0.03, 0), line(-7 * 0.03, 0)), torch.ones(1, 40, 1))[0, 0]
     sideways_at_the_middle_speed = 2 * 5 + 2
     assert signature[sideways_at_the_middle_speed].item() == pytest.approx(math.sqrt(24 / 40), abs=1e-3)
     assert signature.square().sum().item() == pytest.approx(24 / 40, abs=1e-3)
+
+
+def test_points_count_by_their_weights_but_hidden_ones_alike():
+    steps = clip(line(7 * 0.03, 0), line(0, 0))
+    steps.seen[:, :, :4] = 0
+    weights = torch.tensor([1.0] * 16 + [5] * 12 + [2] * 12).view(1, 40, 1)
+    signature = speed_signature(steps, weights)[0, 0]
+    assert signature[2 * 5 + 2].item() == pytest.approx(math.sqrt(60 / (12 + 60 + 24)), abs=1e-3)
+    assert signature[-1].item() == pytest.approx(math.sqrt(4 / 40))
 
 
 def test_repacing_gives_each_step_its_share_of_the_slots():
