@@ -3,7 +3,7 @@
 Batches pass through several lanes at once: some decode, or track on the CPU, while another has the models.
 """
 
-import os
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,20 +53,18 @@ class Lanes:
         cv2.setNumThreads(1)  # the lanes share out the cores
         self._extractor, self._timeout = extractor, timeout
         self._torch_threads = torch.get_num_threads()
-        settings = extractor.recipe.settings
+        settings, cores = extractor.recipe.settings, cores or self._torch_threads
         if extractor.device.type == "cpu":
             # Cores do more with a video each than with a share of one, but CoTracker lacks the memory.
-            cores = cores or self._torch_threads
             light = settings.tracker == "flow" or settings.tracks_from
             at_once = max(min(cores, videos, _MOST_LANES), 1) if light else 1
-            self._batch, lanes = 1, max(at_once, 2)
+            self._batch, lanes, threads = 1, max(at_once, 2), max(cores // at_once, 1)
         else:
-            cores = cores or os.cpu_count() or 1
-            at_once, self._batch, lanes = 1, _GPU_BATCH, min(max(cores, 2), _MOST_LANES)
+            at_once, self._batch, lanes, threads = 1, _GPU_BATCH, min(max(cores, 2), _MOST_LANES), 1
         self._models = threading.Semaphore(at_once)
         self._lane = threading.local()
         self._decoders: list[IsolatedDecoder] = []
-        self._lanes = ThreadPoolExecutor(lanes, "lane", self._open_lane, (max(cores // at_once, 1),))
+        self._lanes = ThreadPoolExecutor(lanes, "lane", self._open_lane, (threads,))
         self._closed = False
 
     def extract(self, orders: Iterable[Order]) -> Iterator[Result | VideoError]:
@@ -141,6 +139,7 @@ class Lanes:
         except Exception as error:
             if not _out_of_memory(error):
                 raise
+        gc.collect()  # an error from another thread holds its tensors in a cycle
         torch.cuda.empty_cache()
         if len(batch) == 1:
             return [_too_large]

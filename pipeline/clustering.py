@@ -31,6 +31,7 @@ def _spread_centres(tokens: Tensor, clusters: int) -> Tensor:
     for step in range(1, clusters + 1):
         total = weight.cumsum(1)
         index = torch.searchsorted(total, total[:, -1:] * (step * _GOLDEN_RATIO % 1))
+        index = index.clamp_max(tokens.shape[1] - 1)  # past the end where tokens are not finite
         centres.append(tokens.take_along_dim(index[..., None], 1))
         distance = (1 - (centres[-1] @ tokens.mT)[:, 0]).clamp_min(0)
         weight = distance if step == 1 else torch.minimum(weight, distance)

@@ -36,23 +36,23 @@ def share_out(
     waiting, done = enumerate(parts), {}
 
     @torch.inference_mode()
-    def drain() -> None:
+    def drain(worker: int) -> None:
         try:
+            if workers > 1:
+                use_threads((cores + worker) // workers)
             for index, part in waiting:
                 done[index] = work(part)
         finally:
             deque(waiting, maxlen=0)
 
     if workers < 2:
-        drain()
+        drain(0)
     else:
         try:
-            use_threads(cores // workers)
-            with ThreadPoolExecutor(workers - 1, "core", use_threads, (cores // workers,)) as pool:
-                others = [pool.submit(drain) for _ in range(workers - 1)]
-                drain()
+            with ThreadPoolExecutor(workers - 1, "core") as pool:
+                others = pool.map(drain, range(1, workers))
+                drain(0)
+                list(others)
         finally:
             use_threads(cores)
-        for other in others:
-            other.result()
     return [done[index] for index in range(len(parts))]

@@ -35,6 +35,13 @@ def test_the_cores_work_at_once_and_the_results_keep_their_order(cores, parts, w
     assert torch.get_num_threads() == cores
 
 
+def test_cores_that_do_not_divide_evenly_are_all_used():
+    use_threads(5)
+    together = threading.Barrier(2, timeout=60)
+    found = share_out(lambda _: (together.wait(), torch.get_num_threads())[1], range(2), CPU)
+    assert sorted(found) == [2, 3]
+
+
 def test_another_device_is_fed_by_the_caller_alone():
     use_threads(4)
     names = share_out(lambda _: time.sleep(0.01) or threading.get_ident(), range(4), torch.device("meta"))

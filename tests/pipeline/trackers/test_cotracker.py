@@ -97,6 +97,17 @@ def test_ignores_and_keeps_the_callers_precision(cotracker_weights, brief):
     np.testing.assert_array_equal(inside.xy, plain.xy)
 
 
+def test_keeps_a_precision_that_was_set_for_one_backend(cotracker_weights, brief):
+    video, queries, *_ = scene(0, frames=2, points=4)
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        ours(cotracker_weights).track([video], [queries])
+        assert matmul.fp32_precision == "tf32"
+    finally:
+        matmul.fp32_precision = before
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_network_stays_on_its_device_and_reads_no_value_back(cotracker_weights, dtype):
     network = Network(load_model(cotracker_weights).to("meta"), dtype, GPU)
