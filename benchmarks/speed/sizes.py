@@ -12,14 +12,16 @@ class Sizes:
     width: int = 768
     points: int = 256
     clip_frames: int = 90
-    """Of a generated clip, at 30 a second."""
+    """Of a generated clip, at 30 a second. Several clips have from half to one and a half times as many."""
     clips: int = 1
     lite_clips: int = 240
     queries: int = 1
     """Of each class in a training episode, which is 5-way 1-shot."""
     warm_up: int = 0
-    """Steps or episodes that both sides make before the `timed` ones."""
+    """Steps or episodes that both sides make before those that are timed."""
     timed: int = 1
+    baseline_episodes: int = 3
+    """The test episodes that the baseline's time is extrapolated from."""
     test_videos: int = 1292
     episodes: int = 10_000
     matrix: int = 2048
@@ -34,7 +36,7 @@ class Sizes:
 
 
 CPU = Sizes()
-GPU = Sizes(clips=96, lite_clips=2000, queries=6, warm_up=5, timed=20, matrix=8192)
+GPU = Sizes(clips=96, lite_clips=2000, queries=6, warm_up=5, timed=20, baseline_episodes=20, matrix=8192)
 QUICK = replace(
     CPU,
     real_models=False,
@@ -42,6 +44,7 @@ QUICK = replace(
     points=16,
     clip_frames=24,
     lite_clips=4,
+    baseline_episodes=1,
     test_videos=60,
     episodes=50,
     matrix=256,

@@ -43,13 +43,15 @@ def reading(bench: Bench) -> Iterator[Row]:
         f"with checksums, {rates['first'] / 1e9:.1f}",
     )
     for method in ("trokens", "fused"):
-        own = our_steps(bench, method)
+        own = our_steps(bench, method, stream=True)
+        # A GPU's host runs ahead of the device, so only the time of a step shows the device's wait.
+        wait = max(own["later"] - our_steps(bench, method)["later"], 0) if bench.on_gpu else own["wait"]
         yield Row(
             table="overheads",
             name=f"A streamed `{method}` step's wait for its videos",
-            ours=cost(own["wait"]),
+            ours=cost(wait),
             other=cost(own["later"]),
-            value=100 * own["wait"] / own["later"],
+            value=100 * wait / own["later"],
             unit="%",
             target=Target("≤", 5),
             note="of the step",

@@ -6,8 +6,14 @@ from benchmarks.speed.bench import Bench, Measured
 from benchmarks.speed.rows import Row, Target, cost
 
 
-def our_steps(bench: Bench, method: str = "trokens", precision: str = "auto") -> Measured:
-    return bench.side("training.steps", cache=bench.paper_cache(), method=method, precision=precision)
+def our_steps(
+    bench: Bench, method: str = "trokens", precision: str = "auto", *, stream: bool = False
+) -> Measured:
+    """A GPU keeps the features unless told to `stream`, as in a real run. A CPU always streams them."""
+    stream = stream or not bench.on_gpu
+    return bench.side(
+        "training.steps", cache=bench.paper_cache(), method=method, precision=precision, stream=stream
+    )
 
 
 def our_evaluation(bench: Bench) -> Measured:
@@ -53,5 +59,5 @@ def evaluation(bench: Bench) -> Iterator[Row]:
             value=episode * sizes.episodes / own["seconds"],
             unit="×",
             target=None if tuned else Target("≥", 500),
-            note=f"from {sizes.timed} of its episodes at {cost(episode)}",
+            note=f"from {sizes.baseline_episodes} of its episodes at {cost(episode)}",
         )

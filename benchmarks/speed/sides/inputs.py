@@ -14,7 +14,7 @@ from fsar.pipeline.settings import PRESETS
 from tests.factories.videos import moving_texture, write_video
 
 FPS = 30
-_DISTINCT = 4
+_DISTINCT = 16
 
 
 def models(setting: Setting, preset: str) -> dict[str, Any]:
@@ -51,9 +51,11 @@ def clips(
 ) -> dict[str, Any]:
     """Class folders of copies of `video`, or of clips with HMDB51's size, rate and codec."""
     frames, folder = setting.sizes.clip_frames, setting.work / name
+    distinct = min(count, max(classes, _DISTINCT))
+    lengths = [round(frames * (0.5 + (number + 0.5) / distinct)) for number in range(distinct)]
     drawn = (
-        write_video(setting.folder() / "clip.avi", _scene(frames, 320, 240, f"{name} {number}"), FPS)
-        for number in range(min(count, max(classes, _DISTINCT)))
+        write_video(setting.folder() / "clip.avi", _scene(length, 320, 240, f"{name} {length}"), FPS)
+        for length in lengths
     )
     sources = [Path(video)] if video else list(drawn)
     for number in range(count):

@@ -99,7 +99,7 @@ def step_and_episode(setting: Setting, checkout: str, models: Mapping[str, Any])
     def episodes(count: int) -> None:
         testing.test_epoch(_Loader(test_batch, count), model, testing.ValMeter(count, config), 0, config)
 
-    return {"step": setting.each(steps), "episode": setting.each(episodes)}
+    return setting.episode_and_step(episodes, steps)
 
 
 def _config(setting: Setting, checkout: str) -> Any:

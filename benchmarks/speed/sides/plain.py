@@ -73,4 +73,4 @@ def step_and_episode(setting: Setting, models: Mapping[str, Any]) -> dict[str, A
         for _ in range(count):
             loss(10).item()
 
-    return {"step": setting.each(steps), "episode": setting.each(episodes)}
+    return setting.episode_and_step(episodes, steps)

@@ -35,8 +35,15 @@ class Setting:
     def best(self, work: Callable[[], object], times: int = 3) -> float:
         return min(self.seconds(work) for _ in range(times))
 
-    def each(self, repeat: Callable[[int], object]) -> float:
-        """The seconds of one step or episode, given a function that makes any number of them."""
+    def each(self, repeat: Callable[[int], object], count: int | None = None) -> float:
+        """The mean seconds of `count` steps or episodes, given a function that makes any number of them."""
+        count = count or self.sizes.timed
         if self.sizes.warm_up:
             repeat(self.sizes.warm_up)
-        return self.seconds(lambda: repeat(self.sizes.timed)) / self.sizes.timed
+        return self.seconds(lambda: repeat(count)) / count
+
+    def episode_and_step(
+        self, episodes: Callable[[int], object], steps: Callable[[int], object]
+    ) -> dict[str, float]:
+        """A baseline's seconds. The episodes go first and warm it up, as validation does our side."""
+        return {"episode": self.each(episodes, self.sizes.baseline_episodes), "step": self.each(steps)}

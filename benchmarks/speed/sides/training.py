@@ -1,7 +1,8 @@
 """Our side of training, evaluation and reading."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from benchmarks.speed.sides.setting import Setting
@@ -16,7 +18,7 @@ from fsar.hardware import keep_freed_memory
 from fsar.stores.cache import open_cache
 from fsar.stores.schema import SHARD_ROWS, chunk_key
 from fsar.train import evaluation as evaluating
-from fsar.train.data import Batch, Pick, pool_of
+from fsar.train.data import AHEAD, Batch, Pick, pool_of
 from fsar.train.episodes import Pool
 from fsar.train.heads import METHODS
 from fsar.train.model import Model
@@ -31,8 +33,8 @@ _COPIED_VIDEOS = 320
 """Enough that no processor's cache holds them."""
 
 
-def steps(setting: Setting, cache: str, method: str, precision: str) -> dict[str, Any]:
-    """What `fsar train` does ahead of the test, streaming from the cache, with a clock around its steps.
+def steps(setting: Setting, cache: str, method: str, precision: str, stream: bool) -> dict[str, Any]:
+    """What `fsar train` does ahead of the test, with a clock around its steps.
 
     `seconds` is of the steps that the baseline is timed on. `later` and `wait` leave out the very first.
     """
@@ -57,8 +59,8 @@ def steps(setting: Setting, cache: str, method: str, precision: str) -> dict[str
         return result
 
     recipe = {"recipe": "trokens/hmdb51"} if method == "trokens" else {}
-    values = {"steps": count, "queries": sizes.queries, "validations": 1, "val_episodes": 2, "memory": 0}
-    job = _job(setting, cache, method, precision=precision, **recipe, **values)
+    values = {"steps": count, "queries": sizes.queries, "validations": 1, "val_episodes": 2}
+    job = _job(setting, cache, method, precision=precision, memory=0 if stream else None, **recipe, **values)
     with patch.object(Stepper, "step", clocked):
         run = job.run(Reporter(False))
     model = job.model()
@@ -118,30 +120,37 @@ def reading(setting: Setting, cache: str) -> dict[str, float]:
     videos, size = model.videos(pool), setting.sizes.step_videos
     picks = np.array_split(np.random.default_rng(0).permutation(len(pool)), len(pool) // size)
     held = open_cache(cache).read("appearance", "patches", pool.rows)
-    out = np.ones_like(held[: len(picks[0])])
+    outs = np.ones((AHEAD, *held[: len(picks[0])].shape), held.dtype)
 
     def read() -> None:
         for _ in videos.batches(map(Pick, picks)):
             pass
 
-    def copy() -> None:
-        for pick in picks:
-            for place, position in zip(out, pick, strict=False):
-                place[...] = held[position]
+    def copy(place: NDArray[Any], position: int) -> None:
+        place[...] = held[position]
 
-    def bare_read() -> None:
-        for pick in picks:
-            for place, row in zip(out, pool.rows[pick].tolist(), strict=False):
-                key = chunk_key("appearance", "patches", row // SHARD_ROWS, out.ndim)
-                with Path(cache, key).open("rb", buffering=0) as file:
-                    file.seek(row % SHARD_ROWS * place.nbytes)
-                    file.readinto(place)
+    def bare_read(place: NDArray[Any], position: int) -> None:
+        row = int(pool.rows[position])
+        key = chunk_key("appearance", "patches", row // SHARD_ROWS, held.ndim)
+        with Path(cache, key).open("rb", buffering=0) as file:
+            file.seek(row % SHARD_ROWS * place.nbytes)
+            file.readinto(place)
+
+    def rate(fill: Callable[[NDArray[Any], int], None]) -> float:
+        """With as many threads as the trainer's reader has."""
+
+        def share(thread: int) -> None:
+            for pick in picks[thread::AHEAD]:
+                for place, position in zip(outs[thread], pick, strict=False):
+                    fill(place, position)
+
+        with ThreadPoolExecutor(AHEAD) as threads:
+            return held.nbytes / setting.best(lambda: list(threads.map(share, range(AHEAD))), 5)
 
     with model.machine.session():
         first, again = setting.seconds(read), setting.best(read, 5)
     total = len(pool) * videos.video_bytes
-    limits = {name: held.nbytes / setting.best(way, 5) for name, way in (("copy", copy), ("bare", bare_read))}
-    return {"first": total / first, "read": total / again, **limits}
+    return {"first": total / first, "read": total / again, "copy": rate(copy), "bare": rate(bare_read)}
 
 
 def _job(setting: Setting, cache: str, method: str, **values: Any) -> Job:
