@@ -18,7 +18,7 @@ from fsar.train.parts.names import Names, name_vectors
 from fsar.train.parts.psti import pooled_levels
 from fsar.train.parts.supports import effective_shots, variety
 
-PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "variation": 6.0, "path": 1.5, "speed": 0.5, "names": 30.0}
+PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "variation": 4.0, "path": 1.5, "speed": 0.5, "names": 30.0}
 """Each cue's weight until `calibrate` has seen training classes."""
 CENTRED = ("clip", "dino", "variation", "speed")
 LOOKS = ("clip", "dino", "variation")
