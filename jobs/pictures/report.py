@@ -27,8 +27,9 @@ from fsar.train.runs import Run
 
 _CUES = {
     "clip": "CLIP frames",
-    "dino": "DINOv2 at the points",
+    "dino": "DINOv2 of the foreground",
     "change": "change of looks",
+    "variation": "variation of looks",
     "path": "path of motion",
     "speed": "speeds",
 }

@@ -184,7 +184,10 @@ class Fused(ClipHead):
             asked, known = asked - mean, known - mean
         metric = _log_any_order if cue == "clip" else _log_in_step
         if cue not in self.corrections.out:
-            return {cue: Match(frame_distances(asked, known, FAINT), metric)}
+            d = frame_distances(asked, known, FAINT)
+            if cue == "variation":  # still clips have none, and centring would make them all alike
+                d = 1 - (1 - d) * query[cue].norm(dim=-1)[:, :, None, :, None]
+            return {cue: Match(d, metric)}
 
         alpha, matches = self.settings.matched(), {}
         asked_levels, known_levels = pooled_levels(asked, max(alpha)), pooled_levels(known, max(alpha))

@@ -21,6 +21,8 @@ PATCHES_WEIGHT = 4
 """What the moves of a frame's patches can count for, beside all of its tracks."""
 UNCHANGED = 0.01
 """A smaller change of a unit vector is noise, and is not scaled up."""
+STEADY = 1e-3
+"""Likewise for `variation`. A codec gives a still picture up to 3e-4, and actions have 0.015 or more."""
 PARTNERS = 8
 """`variation` pairs each channel with so many others. All pairs would do little better."""
 
@@ -102,10 +104,10 @@ def change(frames: Tensor) -> Tensor:
 
 
 def variation(frames: Tensor) -> Tensor:
-    """Which channels of (V, T, C) vary together, in whatever order: (V, 1, PARTNERS × C), of length 1.
+    """Which channels of (V, T, C) vary together, in whatever order: (V, 1, PARTNERS × C), at most 1 long.
 
     It is a band of their covariance over time, so two takes match though they start at different phases.
     """
     gaps = frames - frames.mean(1, keepdim=True)
     band = [(gaps * gaps.roll(shift, -1)).sum(1, keepdim=True) for shift in range(1, PARTNERS + 1)]
-    return normalize(torch.cat(band, -1), dim=-1, eps=UNCHANGED**2)
+    return normalize(torch.cat(band, -1), dim=-1, eps=STEADY)

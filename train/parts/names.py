@@ -6,9 +6,9 @@ from torch import Tensor
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 
-SPREAD = (0.05, 0.09)
+SPREAD = (0.035, 0.07)
 """The variance of the names' unit embeddings, from no trust to full. CLIP gives names that differ only in a
-number or a letter under 0.03, and names of actions 0.09 or more."""
+number or a letter under 0.03, a pair of opposites about 0.06, and five actions 0.09 or more."""
 AGREEMENT = (0.0, 1.5)
 """The supports' mean fit to their own names, over the root mean square of their fits to all, likewise."""
 OFFSET = 0.2

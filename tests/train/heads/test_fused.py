@@ -39,9 +39,17 @@ def motion_classes(features):
     }
 
 
-@pytest.mark.parametrize("calibrate", [True, False])
-def test_it_starts_as_centred_bi_mhm_plus_the_fit_to_the_centred_name(calibrate):
-    head, features, text = build("fused", calibrate=calibrate, gate_names=False, **CLIP_ALONE)
+@torch.no_grad()
+def evidence(head, features, cue):
+    """One cue's (Q, N), at one shot."""
+    head.weights.copy_(torch.tensor([name == cue for name in head.cues]))
+    return scores(head, features, None, shots=1)
+
+
+@pytest.mark.parametrize(("calibrate", "offset"), [(True, 0.2), (False, 0.2), (False, 0)])
+def test_it_starts_as_centred_bi_mhm_plus_the_fit_to_the_centred_name(calibrate, offset):
+    settings = CLIP_ALONE | {"gate_names": False, "offset_names": bool(offset)}
+    head, features, text = build("fused", calibrate=calibrate, **settings)
     frames = unit(features["frames"])
     mean = frames.mean((0, 1)) if calibrate else frames[: 2 * WAYS].mean((0, 1))
     query, prototype = frames[-1] - mean, (frames[1] + frames[4]) / 2 - mean
@@ -49,12 +57,31 @@ def test_it_starts_as_centred_bi_mhm_plus_the_fit_to_the_centred_name(calibrate)
     distance = (d.min(0).values.sum() + d.min(1).values.sum()) / 16
     names, looks = unit(unit(text).mean(1)), unit(frames.mean(1))
     asked, own = (x - looks[: 2 * WAYS].mean(0) for x in (looks[-1], (looks[1] + looks[4]) / 2))
-    fit = (asked - 0.2 * own) @ unit(names[1] - names.mean(0))
+    fit = (asked - offset * own) @ unit(names[1] - names.mean(0))
     supports = looks[: 2 * WAYS].view(2, WAYS, WIDTH)
     sureness = (1 + supports.var(0, correction=0).sum(1).mean() / supports.mean(0).var(0).sum()) ** (1 / 3)
     varied = min(looks[: 2 * WAYS].var(0, correction=0).sum() * 1.5 / 0.2, 1)
     expected = PRIOR["names"] * fit / sureness - PRIOR["clip"] * sureness * varied * math.log(distance + 0.02)
     assert scores(head, features, text)[-1, 1].item() == pytest.approx(expected.item(), abs=1e-4)
+
+
+def test_variation_is_centred_and_counts_less_where_the_supports_look_alike():
+    head, features, _ = build("fused", calibrate=False, text=False)
+    bands = head.encode(features)["variation"][:, 0]
+    bands = bands - bands[:WAYS].mean(0)
+    d = 1 - cosine_similarity(bands[WAYS:, None], bands[None, :WAYS], dim=-1)
+    varied = unit(unit(features["frames"][:WAYS]).mean(1)).var(0).sum() / 0.2
+    assert varied < 0.9
+    torch.testing.assert_close(evidence(head, features, "variation"), -varied * (d + 0.02).log())
+
+
+@pytest.mark.parametrize("calibrate", [True, False])
+def test_a_still_query_is_not_drawn_to_a_still_support(calibrate):
+    head, features, _ = build("fused", calibrate=calibrate, text=False)
+    for values in features.values():
+        values[[0, -1]] = values[[0, -1], :1]
+    still = evidence(head, features, "variation")[-1]
+    torch.testing.assert_close(still, still[:1].expand(WAYS), atol=1e-3, rtol=0)
 
 
 def test_the_corrections_start_at_zero():

@@ -52,6 +52,21 @@ def test_a_clip_with_no_visible_point_is_taken_as_still():
     )
 
 
+@pytest.mark.parametrize("mover", [0, 2])
+def test_the_speed_cue_counts_a_moving_point_by_its_share_of_the_foreground(mover):
+    places = (-0.8, -0.4, 0, 0.4, 0.8)
+    tracks = torch.tensor([[x, 0.0] for x in places]).repeat(1, 8, 1, 1)
+    tracks[0, :, mover, 1] += 0.03 * torch.arange(8)
+    features = {
+        "patches": torch.ones(1, 8, 1, 5, 4).half(),
+        "tracks": tracks,
+        "visible": torch.ones(1, 8, 5, dtype=torch.bool),
+    }
+    shares = fixed_cues(features, torch.ones(1, 8, 1), CueSettings())["speed"][0, 0].square()
+    bell = [math.exp(-2 * x * x) for x in places]
+    assert shares.sum().item() == pytest.approx(bell[mover] / sum(bell), abs=1e-3)
+
+
 def test_variation_is_a_band_of_the_covariance_over_time():
     frames = torch.randn(1, 8, 20, generator=torch.Generator().manual_seed(0))
     covariance = frames[0].T.cov()
