@@ -19,7 +19,8 @@ class Sizes:
     """Of each class in a training episode, which is 5-way 1-shot."""
     warm_up: int = 0
     """Steps or episodes that both sides make before those that are timed."""
-    timed: int = 1
+    timed: int = 2
+    """The steps that are compared. The very first, which sets up memory and kernels, is timed apart."""
     baseline_episodes: int = 3
     """The test episodes that the baseline's time is extrapolated from."""
     test_videos: int = 1292

@@ -45,13 +45,13 @@ def reading(bench: Bench) -> Iterator[Row]:
     for method in ("trokens", "fused"):
         own = our_steps(bench, method, stream=True)
         # A GPU's host runs ahead of the device, so only the time of a step shows the device's wait.
-        wait = max(own["later"] - our_steps(bench, method)["later"], 0) if bench.on_gpu else own["wait"]
+        wait = max(own["seconds"] - our_steps(bench, method)["seconds"], 0) if bench.on_gpu else own["wait"]
         yield Row(
             table="overheads",
             name=f"A streamed `{method}` step's wait for its videos",
             ours=cost(wait),
-            other=cost(own["later"]),
-            value=100 * wait / own["later"],
+            other=cost(own["seconds"]),
+            value=100 * wait / own["seconds"],
             unit="%",
             target=Target("≤", 5),
             note="of the step",

@@ -28,7 +28,7 @@ def step(bench: Bench) -> Iterator[Row]:
     usual, videos = our_steps(bench), bench.sizes.step_videos
     sides = [usual] if usual["precision"] == "float32" else [usual, our_steps(bench, precision="float32")]
     for own in sides:
-        yield bench.floor(f"`trokens` step, {videos} videos", own["later"], own["flops"], own["precision"])
+        yield bench.floor(f"`trokens` step, {videos} videos", own["seconds"], own["flops"], own["precision"])
     for suffix, tuned in bench.allocators().items():
         other = _theirs(bench, tuned)
         for own in sides:
@@ -41,7 +41,7 @@ def step(bench: Bench) -> Iterator[Row]:
                 value=other["step"] / own["seconds"],
                 unit="×",
                 target=None if tuned else Target("≥", 10),
-                note="" if bench.sizes.warm_up else f"the first step of each; ours then {cost(own['later'])}",
+                note=f"the very first step: {cost(own['first'])} against {cost(other['first'])}",
             )
 
 

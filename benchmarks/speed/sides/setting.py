@@ -46,4 +46,8 @@ class Setting:
         self, episodes: Callable[[int], object], steps: Callable[[int], object]
     ) -> dict[str, float]:
         """A baseline's seconds. The episodes go first and warm it up, as validation does our side."""
-        return {"episode": self.each(episodes, self.sizes.baseline_episodes), "step": self.each(steps)}
+        return {
+            "episode": self.each(episodes, self.sizes.baseline_episodes),
+            "first": self.seconds(lambda: steps(1)),
+            "step": self.each(steps),
+        }

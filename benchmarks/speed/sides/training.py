@@ -28,20 +28,15 @@ from fsar.train.scoring import embed, score_episodes
 from fsar.train.step import Stepper
 from fsar.train.training import Job
 
-_LATER_STEPS = 2
 _COPIED_VIDEOS = 320
 """Enough that no processor's cache holds them."""
 
 
 def steps(setting: Setting, cache: str, method: str, precision: str, stream: bool) -> dict[str, Any]:
-    """What `fsar train` does ahead of the test, with a clock around its steps.
-
-    `seconds` is of the steps that the baseline is timed on. `later` and `wait` leave out the very first.
-    """
+    """What `fsar train` does ahead of the test, with a clock around the steps that the baseline's is."""
     sizes, step, waits, marks = setting.sizes, Stepper.step, [], {}
-    first, compared = sizes.warm_up, sizes.warm_up + sizes.timed
-    settled = max(first, 1)
-    count = max(compared, settled + _LATER_STEPS)
+    settled = 1 + sizes.warm_up
+    count = settled + sizes.timed
 
     def waited_for(batches: Iterator[Batch], number: int) -> Iterator[Batch]:
         while True:
@@ -54,7 +49,7 @@ def steps(setting: Setting, cache: str, method: str, precision: str, stream: boo
         if number == 0:
             marks[0] = setting.now()
         result = step(stepper, number, waited_for(batches, number))
-        if number + 1 in (first, settled, compared, count):
+        if number + 1 in (1, settled, count):
             marks[number + 1] = setting.now()
         return result
 
@@ -65,9 +60,9 @@ def steps(setting: Setting, cache: str, method: str, precision: str, stream: boo
         run = job.run(Reporter(False))
     model = job.model()
     return {
-        "seconds": (marks[compared] - marks[first]) / sizes.timed,
-        "later": (marks[count] - marks[settled]) / (count - settled),
-        "wait": sum(seconds for number, seconds in waits if number >= settled) / (count - settled),
+        "first": marks[1] - marks[0],
+        "seconds": (marks[count] - marks[settled]) / sizes.timed,
+        "wait": sum(seconds for number, seconds in waits if number >= settled) / sizes.timed,
         "flops": 3 * sizes.step_videos * model.flops(model.videos(job.plan.train)),
         "precision": job.machine.precision,
         "recipe": RECIPES["trokens/hmdb51"],
