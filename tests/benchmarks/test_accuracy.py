@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 
 from benchmarks.accuracy.__main__ import difference, main
 from benchmarks.accuracy.folds import folds
+from benchmarks.accuracy.probabilities import reliability
 from fsar.errors import FsarError
 from fsar.stores.cache import Cache
 from fsar.train.episodes import Pool
@@ -38,6 +40,11 @@ def test_too_few_classes_are_refused():
 
 def test_the_interval_is_of_the_paired_differences():
     assert difference(np.array([11.0, 53, 91, 73]), np.array([10.0, 50, 90, 70])) == "+2.0 ± 1.1"
+
+
+def test_accuracy_is_given_for_each_band_of_the_top_probability():
+    probabilities = torch.tensor([[[0.95, 0.05], [0.7, 0.3]], [[0.8, 0.2], [0.01, 0.99]]])
+    assert reliability(probabilities.log()) == ["75.0", "86.0", "–", "50.0", "100.0"]
 
 
 def test_it_compares_rows_without_reading_a_test_video(tmp_path, monkeypatch):
