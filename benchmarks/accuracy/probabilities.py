@@ -13,7 +13,7 @@ from fsar.jobs.tables import to_markdown
 from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.layers import Recipe, settings_of
 from fsar.pipeline.settings import PRESETS
-from fsar.stores.cache import open_cache
+from fsar.stores.cache import Cache, open_cache
 from fsar.train.data import pool_of
 from fsar.train.episodes import draw_episodes
 from fsar.train.hardware import Machine
@@ -30,37 +30,36 @@ BANDS = (0.0, 0.6, 0.9, 1.0)
 @click.argument("location", metavar="CACHE")
 def main(location: str) -> None:
     """Set the untrained fused's probabilities beside its accuracy, on the training and validation classes."""
-    cache, settings = open_cache(location), resolve({})
-    layers = layers_for(cache, settings)
-    model = Model.new(cache, layers, settings, Machine.pick(settings.machine))
-    features = settings_of({"clip": cache.layer(layers["clip"]).settings}, PRESETS["lite"])
-    others = Extractor(Recipe(settings=features), model.machine.device).constant("text", OTHER_NAMES)
-    rows = [row for split in ("train", "val") for row in _rows(model, split, torch.from_numpy(others))]
+    cache = open_cache(location)
+    features = settings_of({"clip": cache.layer("clip").settings}, PRESETS["lite"])
+    others = Extractor(Recipe(settings=features), torch.device("cpu")).constant("text", OTHER_NAMES)
+    table = [row for split in ("train", "val") for row in rows(cache, split, torch.from_numpy(others))]
     bands = [f"Accuracy at {low} to {high}" for low, high in pairwise(BANDS)]
-    click.echo(
-        to_markdown(["Classes", "Shots", "Names", "Accuracy", "Mean top probability", *bands], rows, [])
-    )
+    header = ["Classes", "Names", "Shots", "Accuracy", "Mean top probability", *bands]
+    click.echo(to_markdown(header, table, []), nl=False)
 
 
-def _rows(model: Model, split: str, others: Tensor) -> Iterator[list[str]]:
-    pool, machine = pool_of(model.cache, split, model.layers.values()), model.machine
-    embedded = embed(model.head, model.videos(pool))
-    assert embedded.text is not None
-    named = replace(embedded, text=torch.cat([embedded.text, machine.send(others)]))
-    for shots in (1, 5):
-        drawn = draw_episodes(pool, range(EPISODES), ways=WAYS, shots=shots)
-        classes, support, query = (
-            machine.send(torch.tensor(index)) for index in (drawn.classes, drawn.support, drawn.query[..., 0])
-        )
-        other = len(pool.classes) + torch.arange(len(others), device=machine.device).expand(EPISODES, -1)
-        for naming, (videos, names) in {
-            "the actions": (named, classes),
-            "one is class1": (named, torch.cat([other[:, :1], classes[:, 1:]], 1)),
-            "unrelated words": (named, other[:, 1:]),
-            "none": (replace(embedded, text=None), classes),
-        }.items():
-            logits = episode_logits(model.head, videos, names, support, query, machine)
-            yield [split, str(shots), naming, *reliability(logits.cpu())]
+def rows(cache: Cache, split: str, others: Tensor) -> Iterator[list[str]]:
+    """A row for each way to name the classes, and each number of shots. `others` embeds `OTHER_NAMES`."""
+    for text in (True, False):
+        settings = resolve({"text": text, "device": "cpu"})
+        model = Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
+        pool = pool_of(cache, split, model.layers.values())
+        videos = embed(model.head, model.videos(pool))
+        if videos.text is not None:
+            videos = replace(videos, text=torch.cat([videos.text, others]))
+        other = len(pool.classes) + torch.arange(len(others)).expand(EPISODES, -1)
+        for shots in (1, 5):
+            drawn = draw_episodes(pool, range(EPISODES), ways=WAYS, shots=shots)
+            classes, support, query = map(torch.tensor, (drawn.classes, drawn.support, drawn.query[..., 0]))
+            namings = {
+                "the actions": classes,
+                "one is class1": torch.cat([other[:, :1], classes[:, 1:]], 1),
+                "unrelated words": other[:, 1 : 1 + WAYS],
+            }
+            for naming, names in (namings if text else {"none": classes}).items():
+                logits = episode_logits(model.head, videos, names, support, query, model.machine)
+                yield [split, naming, str(shots), *reliability(logits)]
 
 
 def reliability(logits: Tensor) -> list[str]:

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from benchmarks.accuracy.__main__ import difference, main
 from benchmarks.accuracy.folds import folds
-from benchmarks.accuracy.probabilities import reliability
+from benchmarks.accuracy.probabilities import reliability, rows
 from fsar.errors import FsarError
 from fsar.stores.cache import Cache
 from fsar.train.episodes import Pool
@@ -45,6 +45,14 @@ def test_the_interval_is_of_the_paired_differences():
 def test_accuracy_is_given_for_each_band_of_the_top_probability():
     probabilities = torch.tensor([[[0.95, 0.05], [0.7, 0.3]], [[0.8, 0.2], [0.01, 0.99]]])
     assert reliability(probabilities.log()) == ["75.0", "86.0", "–", "50.0", "100.0"]
+
+
+def test_names_that_fit_help_and_identical_ones_count_for_nothing(tmp_path):
+    cache = make_cache(tmp_path / "cache", noise=3.0)
+    alike = torch.ones(6, *cache.constant("clip", "text").shape[1:])
+    found = {(naming, shots): figures for _, naming, shots, *figures in rows(cache, "val", alike)}
+    assert float(found["the actions", "1"][0]) > float(found["none", "1"][0])
+    assert found["unrelated words", "5"] == found["none", "5"]
 
 
 def test_it_compares_rows_without_reading_a_test_video(tmp_path, monkeypatch):
