@@ -15,7 +15,8 @@ from fsar.pipeline.video.clip import Pixels
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx-vp9", ".avi": "mpeg4"}
 
 _OPTIONS = {
-    "libx264": {"crf": "18", "preset": "veryfast"},
+    # Without cpu-independent, the same frames can give other pixels from one call to the next.
+    "libx264": {"crf": "18", "preset": "veryfast", "x264-params": "cpu-independent=1"},
     "libvpx-vp9": {"crf": "20", "b": "0", "deadline": "realtime", "cpu-used": "8"},
     "mpeg4": {"qmin": "2", "qmax": "3"},
 }

@@ -5,6 +5,7 @@ import open_clip
 import pytest
 import torch
 import torch.nn.functional as F
+from huggingface_hub.errors import LocalEntryNotFoundError
 from PIL import Image
 from torchvision.transforms import functional as images
 from transformers import Dinov2Model
@@ -27,10 +28,20 @@ def least_cosine(a, b):
     return F.cosine_similarity(a.float(), b.float(), dim=-1).min().item()
 
 
+def downloaded(checkpoint):
+    try:
+        checkpoint.fetch()
+    except FsarError as error:
+        if isinstance(error.__cause__, LocalEntryNotFoundError):
+            pytest.skip(f"needs the network once, for {checkpoint.name}")
+        raise
+    return checkpoint
+
+
 @pytest.mark.weights
 @torch.inference_mode()
 def test_real_dino_gives_what_transformers_gives():
-    checkpoint = find_dino("facebook/dinov2-small")
+    checkpoint = downloaded(find_dino("facebook/dinov2-small"))
     pixels = images.normalize(squashed(224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     theirs = Dinov2Model.from_pretrained(checkpoint.fetch().parent)(pixels).last_hidden_state[0, 1:]
     ours = Dino(checkpoint, CPU, "float32")(Dino.fit(OURS))
@@ -41,7 +52,7 @@ def test_real_dino_gives_what_transformers_gives():
 @pytest.mark.weights
 @torch.inference_mode()
 def test_real_clip_gives_what_open_clip_gives_with_quickgelu():
-    checkpoint = find_clip("ViT-B/32")
+    checkpoint = downloaded(find_clip("ViT-B/32"))
     theirs = open_clip.create_model("ViT-B-32-quickgelu", pretrained=str(checkpoint.fetch())).eval()
     ours = Clip(checkpoint, CPU, "float32", 0)
     pixels = images.center_crop(squashed(256), 224)
