@@ -33,7 +33,7 @@ _COPIED_VIDEOS = 320
 
 
 def steps(setting: Setting, cache: str, method: str, precision: str, stream: bool) -> dict[str, Any]:
-    """What `fsar train` does ahead of the test, with a clock around the steps that the baseline's is."""
+    """What `fsar train` does ahead of the test, with a clock around the same steps as the baseline's."""
     sizes, step, waits, marks = setting.sizes, Stepper.step, [], {}
     settled = 1 + sizes.warm_up
     count = settled + sizes.timed
