@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from fsar.errors import CacheError, FsarError, UsageError
+from fsar.files import PARTIAL, flush
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.chunks import checksum, read_constant, read_sound_shard
 from fsar.stores.hdf5 import CHECKSUMS, INDEX, KIND, ROWS
-from fsar.stores.location import PARTIAL, Folder, flush
+from fsar.stores.location import Folder
 from fsar.stores.manifest import Manifest
 from fsar.stores.scan import scan
 from fsar.stores.schema import FORMAT, row_bytes

@@ -28,6 +28,8 @@ class Video:
     label: str
     split: str
     source: Source
+    group: str = ""
+    """The recording that it came from, as a `group` column or a subfolder says. Empty if unstated."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import time
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -14,10 +13,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fsar.errors import CacheError, UsageError
+from fsar.files import flush, replacing
 
 LOCK = "lock/zarr.json"
-PARTIAL = ".partial"
-"""The ending of a file still being written, ours and Zarr's alike."""
 
 _SECONDS_FOR_LAST_WRITES = 30.0
 
@@ -127,25 +125,12 @@ class Folder(Location):
         return FileIO(f"{self.url}/{key}")
 
     def put(self, key: str, value: bytes) -> None:
-        with self._replacing(key) as draft:
+        with replacing(self.root / key) as draft:
             draft.write_bytes(value)
 
     def copy(self, source: str, target: str) -> None:
-        with self._replacing(target) as draft:
+        with replacing(self.root / target) as draft:
             shutil.copyfile(self.root / source, draft)
-
-    @contextmanager
-    def _replacing(self, key: str) -> Iterator[Path]:
-        target = self.root / key
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(uuid.uuid4().hex + PARTIAL)
-        try:
-            yield draft
-            flush(draft)
-            draft.replace(target)
-            flush(target.parent)
-        finally:
-            draft.unlink(missing_ok=True)
 
     def delete(self, key: str) -> None:
         path = self.root / key
@@ -202,14 +187,6 @@ class Folder(Location):
                     return fcntl.flock(root, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 time.sleep(0.05)
             raise self.busy()
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def locate(cache: str | Path, *, keep_copy: bool = False) -> Location:

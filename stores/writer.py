@@ -11,7 +11,8 @@ from typing import Any
 from rich.filesize import decimal
 
 from fsar.errors import CacheError
-from fsar.stores.location import PARTIAL, Location, group_document
+from fsar.files import PARTIAL
+from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifest, read_manifest
 from fsar.stores.schema import FORMAT, ArraySpec
 from fsar.stores.seal import seal

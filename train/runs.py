@@ -14,7 +14,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fsar.errors import FsarError
-from fsar.stores.location import PARTIAL, Folder
+from fsar.files import PARTIAL
+from fsar.stores.location import Folder
 from fsar.train.hardware import out_of_memory
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
