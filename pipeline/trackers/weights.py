@@ -6,6 +6,7 @@ from pathlib import Path
 from fsar.errors import FsarError, UsageError
 
 REPOSITORY = "facebook/cotracker3"
+REVISION = "bf55ea50d4390e1820a267f131cd6587240fb2c5"
 FILE = "scaled_offline.pth"
 REMEDY = (
     f"Get {FILE} from the Hugging Face model {REPOSITORY} and pass --tracker-weights FILE, "
@@ -42,7 +43,7 @@ def _download() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE))
+        return Path(hf_hub_download(REPOSITORY, FILE, revision=REVISION))
     except Exception as error:  # the hub passes on the errors of whichever HTTP library it uses
         raise FsarError(
             f"CoTracker's weights could not be downloaded ({type(error).__name__}). {REMEDY}"

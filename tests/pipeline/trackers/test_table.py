@@ -78,7 +78,7 @@ def test_wrong_choices_are_refused():
     [(False, None, "pip install"), (True, Path("absent.pth"), "absent.pth"), (True, None, "downloaded")],
 )
 def test_missing_cotracker_names_both_ways_out(monkeypatch, installed, file, cause):
-    def offline(*_):
+    def offline(*_, **__):
         raise ConnectionError
 
     monkeypatch.setattr(weights, "find_spec", lambda _: installed or None)
@@ -89,7 +89,10 @@ def test_missing_cotracker_names_both_ways_out(monkeypatch, installed, file, cau
     assert "--tracker-weights FILE" in str(error.value)
 
 
-def test_cotrackers_weights_are_downloaded_by_name(monkeypatch):
+def test_cotrackers_weights_are_downloaded_from_one_commit(monkeypatch):
     monkeypatch.setattr(weights, "find_spec", lambda _: True)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda repository, file: f"/{repository}/{file}")
-    assert find_weights("cotracker", None) == Path("/facebook/cotracker3/scaled_offline.pth")
+    monkeypatch.setattr(
+        "huggingface_hub.hf_hub_download",
+        lambda repository, file, revision: f"/{repository}/{revision}/{file}",
+    )
+    assert find_weights("cotracker", None).match(f"/facebook/cotracker3/{'[0-9a-f]' * 40}/scaled_offline.pth")
