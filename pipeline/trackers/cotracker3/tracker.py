@@ -30,11 +30,7 @@ class CoTracker(Tracker):
         self.transfers = Transfers(self.device)
         model = load_model(weights).to(self.device)
         self.network = Network(model, getattr(torch, precision), self.chunks)
-
-        from cotracker.models.core.model_utils import get_points_on_a_grid
-
-        grid = get_points_on_a_grid(SUPPORT, model.model_resolution)[0].numpy()
-        self.support = np.pad(grid, ((0, 0), (1, 0)))
+        self.support = _support_grid(*model.model_resolution)
         self.last_pixel = np.array(model.model_resolution[::-1]) - 1
 
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
@@ -76,6 +72,12 @@ class CoTracker(Tracker):
             ]
 
         return finish
+
+
+def _support_grid(height: int, width: int) -> np.ndarray:
+    """Queries (frame, x, y) on frame 0, row by row, a 64th of the width from each edge."""
+    ys, xs = (np.linspace(width / 64, side - width / 64, SUPPORT) for side in (height, width))
+    return np.array([(0, x, y) for y in ys for x in xs], np.float32)
 
 
 @contextmanager
