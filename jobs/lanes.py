@@ -3,23 +3,22 @@
 Batches pass through several lanes at once: some decode, or track on the CPU, while another has the models.
 """
 
-import gc
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import cv2
 import torch
 from numpy.typing import NDArray
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from fsar.errors import VideoError
-from fsar.hardware import keep_freed_memory
-from fsar.pipeline.cores import use_threads
+from fsar.hardware import out_of_memory, release_memory
+from fsar.pipeline.cores import thread_counts_borrowed, use_threads
 from fsar.pipeline.extractor import Arrays, Extractor, Request
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.listing import Source
@@ -49,11 +48,8 @@ class Lanes:
     def __init__(
         self, extractor: Extractor, *, videos: int, timeout: float = 60.0, cores: int | None = None
     ) -> None:
-        keep_freed_memory()
-        cv2.setNumThreads(1)  # the lanes share out the cores
         self._extractor, self._timeout = extractor, timeout
-        self._torch_threads = torch.get_num_threads()
-        settings, cores = extractor.recipe.settings, cores or self._torch_threads
+        settings, cores = extractor.recipe.settings, cores or torch.get_num_threads()
         if extractor.device.type == "cpu":
             # Cores do more with a video each than with a share of one, but CoTracker lacks the memory.
             light = settings.tracker == "flow" or settings.tracks_from
@@ -66,6 +62,8 @@ class Lanes:
         self._decoders: list[IsolatedDecoder] = []
         self._lanes = ThreadPoolExecutor(lanes, "lane", self._open_lane, (threads,))
         self._closed = False
+        self._borrowed = ExitStack()
+        self._borrowed.enter_context(thread_counts_borrowed())
 
     def extract(self, orders: Iterable[Order]) -> Iterator[Result | VideoError]:
         """Each order's arrays, or why it has none, in order. Few are held at a time."""
@@ -90,11 +88,10 @@ class Lanes:
         self._closed = True
         self._lanes.shutdown(wait=False, cancel_futures=True)
         # One video can keep a model busy for minutes on a CPU, so a lane stops at the model's next layer.
-        with register_module_forward_pre_hook(self._stop_own_lane):
+        with self._borrowed, register_module_forward_pre_hook(self._stop_own_lane):
             self._close_decoders()
             self._lanes.shutdown()
         self._close_decoders()  # any that a lane started meanwhile
-        torch.set_num_threads(self._torch_threads)
 
     def _close_decoders(self) -> None:
         for decoder in self._decoders:
@@ -137,10 +134,9 @@ class Lanes:
         try:
             return self._extractor.start(batch)
         except Exception as error:
-            if not _out_of_memory(error):
+            if not out_of_memory(error):
                 raise
-        gc.collect()  # an error from another thread holds its tensors in a cycle
-        torch.cuda.empty_cache()
+        release_memory()
         if len(batch) == 1:
             return [_too_large]
         half = self._batch = len(batch) // 2
@@ -152,7 +148,7 @@ class Lanes:
         except VideoError as error:
             return error.with_traceback(None)  # which would keep the frames
         except Exception as error:
-            if not _out_of_memory(error):
+            if not out_of_memory(error):
                 raise
         return VideoError(
             f"{request.source.path} does not fit in the memory of {self._extractor.device}. Free some, or "
@@ -162,9 +158,3 @@ class Lanes:
 
 def _too_large() -> Result:
     raise MemoryError
-
-
-def _out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch and OpenCV say so only in the words of an ordinary error."""
-    words = ("allocate memory", "Insufficient memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(w in str(error) for w in words)

@@ -64,9 +64,10 @@ def _set_up(job: Job, device: str | None, videos: Sequence[str], cores: int) -> 
             )
     _require_same_weights(job, host)
 
-    from fsar.hardware import pick_device
+    from fsar.hardware import keep_freed_memory, pick_device
     from fsar.jobs.shard import ShardWorker
 
+    keep_freed_memory()
     device = device if ray.get_gpu_ids() else "cpu"
     if device != "cpu" and pick_device(device).type != "cuda":
         say(f"Ray gave a worker on {host} a GPU that torch cannot use, so that worker computes on the CPU.")

@@ -4,11 +4,14 @@ torch splits each operation, and its threads sleep and wake between any two. Wit
 or on a busy machine, two cores then do little more than one.
 """
 
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
+import cv2
 import torch
 
 MOST_AT_ONCE = 8
@@ -16,6 +19,29 @@ MOST_AT_ONCE = 8
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
+
+_borrowing = threading.RLock()
+_borrowed: list[tuple[int, int]] = []
+"""For each borrower, OpenCV's and torch's thread counts from before the first."""
+
+
+@contextmanager
+def thread_counts_borrowed() -> Iterator[None]:
+    """For work that shares out the cores itself: OpenCV gets one thread, and `use_threads` may be called.
+
+    Both counts belong to the whole process. The last borrower to leave puts them back.
+    """
+    with _borrowing:
+        _borrowed.append(_borrowed[0] if _borrowed else (cv2.getNumThreads(), torch.get_num_threads()))
+        cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        with _borrowing:
+            of_opencv, of_torch = _borrowed.pop()
+            if not _borrowed:
+                cv2.setNumThreads(of_opencv)
+                use_threads(of_torch)
 
 
 def use_threads(count: int) -> None:
