@@ -1,19 +1,22 @@
 """Where a head runs, in what precision, and how much memory its data may take."""
 
 import resource
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 import psutil
 import torch
 from torch import Tensor
 
 from fsar.errors import FsarError
-from fsar.hardware import pick_device, pick_precision
+from fsar.hardware import out_of_memory as out_of_memory
+from fsar.hardware import pick_device, pick_precision, release_memory
 from fsar.train.config import check_at_least
+
+_Result = TypeVar("_Result")
 
 _CGROUP_FILES = {  # the controller as /proc/self/cgroup names it: its folder, limit and unreclaimable use
     "": ("", "memory.max", "anon"),
@@ -28,7 +31,7 @@ class MachineSettings:
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     memory: float | None = None
-    """The GiB of features that may be kept in memory; 0 streams them. None: half of what is free."""
+    """The GiB of features that may be kept in memory; 0 streams them. None: half of what a step leaves."""
 
     def __post_init__(self) -> None:
         check_at_least(0, memory=self.memory)
@@ -67,13 +70,26 @@ class Machine:
             tensor = tensor.pin_memory()
         return tensor.to(self.device, non_blocking=self.cuda)
 
-    def home_for(self, size: int) -> torch.device | None:
-        """Where `size` bytes of features are best kept: on the device, in memory, or (None) on disk."""
+    def free_bytes(self) -> int:
+        """What tensors on the device can still take."""
+        if not self.cuda:
+            return free_memory()
+        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return torch.cuda.mem_get_info(self.device)[0] + unused
+
+    def home_for(self, size: int, step_bytes: int = 0) -> torch.device | None:
+        """Where `size` bytes of features are best kept: on the device, in memory, or (None) on disk.
+
+        They get no part of the `step_bytes` that a training step needs on the device.
+        """
         if self.memory is not None and size > self.memory * 2**30:
             return None
-        if self.cuda and size <= torch.cuda.mem_get_info(self.device)[0] / 2:
-            return self.device
-        return torch.device("cpu") if size <= free_memory() * (0.5 if self.memory is None else 1) else None
+        left = self.free_bytes() - step_bytes
+        if self.cuda:
+            if size <= left / 2:
+                return self.device
+            left = free_memory()
+        return torch.device("cpu") if size <= left * (0.5 if self.memory is None else 1) else None
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -84,10 +100,9 @@ class Machine:
             except (MemoryError, RuntimeError) as error:
                 if not out_of_memory(error):
                     raise
-                on_gpu = isinstance(error, torch.OutOfMemoryError)
                 raise FsarError(
-                    f"{self.device if on_gpu else 'This process'} ran out of memory. Run again with --set "
-                    "memory=0, which keeps no features in it, or use fewer --points, --ways or `queries`."
+                    f"The work on {self.device} ran out of memory. Stop other programs that use it and run "
+                    "the same command again, or use fewer --points, --ways or `queries`."
                 ) from error
 
     def seed(self, seed: int) -> None:
@@ -97,9 +112,28 @@ class Machine:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
 
 
-def out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch has no class of error for it."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error)
+@dataclass
+class Splitter:
+    """Works on `size` items at once, and from then on on half as many whenever memory runs out."""
+
+    size: int
+
+    def map(self, work: Callable[[slice], _Result], count: int) -> Iterator[tuple[slice, _Result]]:
+        """Each slice of `count` items, with its result. `work` may be repeated, so it must change nothing."""
+        start = 0
+        while start < count:
+            part = slice(start, min(start + self.size, count))
+            try:
+                result = work(part)
+            except Exception as error:
+                if not out_of_memory(error) or part.stop - start == 1:
+                    raise
+            else:
+                yield part, result
+                start = part.stop
+                continue
+            self.size = (part.stop - start) // 2
+            release_memory()
 
 
 def free_memory() -> int:

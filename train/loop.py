@@ -1,7 +1,7 @@
 """The training loop: start or resume, step, validate, keep the best weights."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fsar.errors import FsarError
+from fsar.hardware import out_of_memory, release_memory
 from fsar.train.curves import Curves
 from fsar.train.data import Videos
 from fsar.train.episodes import derive_seed
@@ -18,7 +19,7 @@ from fsar.train.progress import Reporter
 from fsar.train.runs import CHECKPOINT, WEIGHTS, Run
 from fsar.train.scoring import NotFiniteError, embed, mean_with_interval, score_episodes
 from fsar.train.settings import TrainSettings
-from fsar.train.step import Stepper, rate_factor
+from fsar.train.step import PassTooLargeError, Stepper, rate_factor
 
 CHECKPOINT_SECONDS = 60
 CALIBRATION_VIDEOS = 1500
@@ -35,8 +36,8 @@ class Loop:
         self, run: Run, model: Model, plan: Plan, settings: TrainSettings, reporter: Reporter
     ) -> None:
         self.run, self.model, self.plan, self.settings, self.reporter = run, model, plan, settings, reporter
-        self.videos = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
-        self.val_videos = model.videos(plan.val) if plan.val else None
+        self.videos, self.val_videos = self._streamed_videos()
+        self._features_crowd_step = False
         self._saved_step: int | None = run.read_notes(CHECKPOINT).get("step")
         self._best: list[float] | None = run.read_notes(WEIGHTS).get("merit")
         self._saved_at = time.monotonic()
@@ -44,12 +45,14 @@ class Loop:
     def train(self) -> None:
         resumed_at = self._saved_step
         with self.model.machine.session(), closing(Curves(self.run, resumed_at)) as curves:
-            self._keep_features(resumed_at or 0)
             if resumed_at is None:
                 self._calibrate()
             stepper = (
                 Stepper(self.model.head, self.videos, self.plan, self.settings) if self.plan.steps else None
             )
+            if stepper is not None:
+                self._report_chunks(stepper)
+                self._keep_features(resumed_at or 0, stepper)
             if resumed_at is None:
                 self._validate(0, curves)
                 curves.save()
@@ -76,10 +79,10 @@ class Loop:
         validated = {-(-steps * n // count) for n in range(1, count + 1)}
         log_every = min(max(steps // 100, 1), 50)
         recent: list[Tensor] = []
-        batches = stepper.batches(start)
-        with closing(batches), self.reporter.task("Training", steps, "steps", start) as advance:
-            for done in range(start + 1, steps + 1):
-                recent.append(stepper.step(done - 1, batches))
+        updates = self._updates(start, stepper)
+        with closing(updates), self.reporter.task("Training", steps, "steps", start) as advance:
+            for done, result in enumerate(updates, start + 1):
+                recent.append(result)
                 advance(1)
                 validates = done in validated
                 if done % log_every and not validates:
@@ -96,19 +99,61 @@ class Loop:
                         self._validate(done, curves)
                     self._save(done, stepper, curves)
 
-    def _keep_features(self, start: int) -> None:
-        """Hold the features in memory, where they fit and will be read more than once."""
+    def _updates(self, step: int, stepper: Stepper) -> Generator[Tensor]:
+        """Each step's loss and accuracy. One that runs out of memory is made again, with more room."""
+        while True:
+            try:
+                with closing(stepper.batches(step)) as batches:
+                    while step < self.plan.steps:
+                        yield stepper.step(step, batches)
+                        step += 1
+                return
+            except PassTooLargeError:
+                if self._features_crowd_step:
+                    self._stream_features(stepper)
+                elif stepper.split_further():
+                    self._report_chunks(stepper)
+                else:
+                    raise
+            release_memory()
+
+    def _report_chunks(self, stepper: Stepper) -> None:
+        if stepper.chunks > 1:
+            self.reporter.say(
+                f"To fit in memory, the {stepper.pass_videos} videos of a pass are encoded in "
+                f"{stepper.chunks} chunks. The gradient is the same."
+            )
+
+    def _keep_features(self, start: int, stepper: Stepper) -> None:
+        """Hold the features in what the step leaves of the memory, if they will be read more than once."""
         plan, settings, machine = self.plan, self.settings, self.model.machine
         reads = (plan.steps - start) * settings.batch * plan.ways * (settings.shots + plan.queries)
         if reads <= len(plan.train) * self.videos.views:
             return
         kept = [videos for videos in (self.videos, self.val_videos) if videos]
         size = sum(len(videos.pool) * videos.views * videos.video_bytes for videos in kept)
-        home = machine.home_for(size)
+        home = machine.home_for(size, stepper.step_bytes)
         self.reporter.say(f"{size / 2**30:.2f} GiB of features, {f'kept on {home}' if home else 'streamed'}.")
         if home is not None:
-            for videos in kept:
-                videos.keep(home)
+            self._features_crowd_step = home == machine.device
+            try:
+                for videos in kept:
+                    videos.keep(home)
+            except Exception as error:
+                if not out_of_memory(error):
+                    raise
+                self._stream_features(stepper)
+
+    def _streamed_videos(self) -> tuple[Videos, Videos | None]:
+        model, plan, settings = self.model, self.plan, self.settings
+        train = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
+        return train, model.videos(plan.val) if plan.val else None
+
+    def _stream_features(self, stepper: Stepper) -> None:
+        self.reporter.say("Memory ran out, so the features are streamed.")
+        self._features_crowd_step = False
+        self.videos, self.val_videos = self._streamed_videos()
+        stepper.videos = self.videos
 
     @torch.no_grad()
     def _calibrate(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding_bag
 
 from fsar.errors import FsarError
-from fsar.train.data import Videos
+from fsar.train.data import Batch, Videos
 from fsar.train.episodes import Indices, Pool, draw_episodes
-from fsar.train.hardware import Machine
+from fsar.train.hardware import Machine, Splitter
 from fsar.train.heads.base import Embedding, Head
 
 
@@ -58,21 +59,26 @@ def embed(head: Head, videos: Videos, advance: Callable[[int], None] = lambda co
     text, done = videos.text(), 0
     support: Embedding = {}
     query: Embedding = {}
-    for batch in videos.in_order():
-        labels = batch.pop("labels")
+
+    def finish(batch: Batch, part: slice) -> tuple[Embedding, Embedding]:
+        features = {name: value[part] for name, value in batch.items()}
+        labels = features.pop("labels")
         with videos.machine.autocast():
-            encoded = head.encode(batch)
-            finished = (
-                head.as_support(encoded, None if text is None else text[labels]),
-                head.as_query(encoded),
-            )
-        for whole, part in zip((support, query), finished, strict=True):
-            for name, value in widened(part).items():
-                if name not in whole:
-                    whole[name] = value.new_empty(len(videos.pool), *value.shape[1:])
-                whole[name][done : done + len(labels)] = value
-        done += len(labels)
-        advance(len(labels))
+            encoded = head.encode(features)
+            as_support = head.as_support(encoded, None if text is None else text[labels])
+            return widened(as_support), widened(head.as_query(encoded))
+
+    splitter = Splitter(len(videos.pool))
+    for batch in videos.in_order():
+        count = len(batch["labels"])
+        for part, finished in splitter.map(partial(finish, batch), count):
+            for whole, embedding in zip((support, query), finished, strict=True):
+                for name, value in embedding.items():
+                    if name not in whole:
+                        whole[name] = value.new_empty(len(videos.pool), *value.shape[1:])
+                    whole[name][done:][part] = value
+        done += count
+        advance(count)
     return Embedded(videos.pool, support, query, text)
 
 
@@ -107,21 +113,24 @@ def score_episodes(
     correct = torch.empty(episodes, dtype=torch.long, device=device)
     confusion = torch.zeros(count * count, dtype=torch.long, device=device)
     loss = torch.zeros((), device=device)
-    size = max(1, 2 * machine.batch_bytes // _episode_bytes(head, embedded, ways, shots))
-    for start in range(0, episodes, size):
-        indices = range(start, min(start + size, episodes))
+
+    def score(part: slice) -> tuple[Tensor, Tensor]:
+        indices = range(episodes)[part]
         drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
         classes, support, query = (
             machine.send(torch.from_numpy(np.ascontiguousarray(index)))
             for index in (drawn.classes, drawn.support, drawn.query[..., 0])
         )
-        logits = episode_logits(head, embedded, classes, support, query, machine)
+        return classes, episode_logits(head, embedded, classes, support, query, machine)
+
+    splitter = Splitter(max(1, 2 * machine.batch_bytes // _episode_bytes(head, embedded, ways, shots)))
+    for part, (classes, logits) in splitter.map(score, episodes):
         guess = logits.argmax(-1)
-        correct[start : indices.stop] = (guess == truth).sum(1)
+        correct[part] = (guess == truth).sum(1)
         pairs = (classes * count + classes.gather(1, guess)).flatten()
         confusion.index_add_(0, pairs, torch.ones_like(pairs))
-        loss += cross_entropy(logits.flatten(0, 1), truth.repeat(len(indices)), reduction="sum")
-        advance(len(indices))
+        loss += cross_entropy(logits.flatten(0, 1), truth.repeat(len(logits)), reduction="sum")
+        advance(len(logits))
     if not loss.isfinite():
         raise NotFiniteError(
             f"Some scores on the {embedded.pool.split} split are not finite. Run `fsar verify` on the cache."

@@ -7,13 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
-from fsar.train.data import Batch, Batches, Pick, Videos
+from fsar.hardware import out_of_memory, release_memory
+from fsar.train.data import AHEAD, Batch, Batches, Pick, Videos
 from fsar.train.episodes import derive_seed, draw_episodes
-from fsar.train.heads.base import Head
+from fsar.train.heads.base import Embedding, Head
 from fsar.train.plan import Plan
 from fsar.train.scoring import widened
 from fsar.train.settings import TrainSettings
+
+PEAK_OVER_SAVED = 1.25
+"""A backward pass needs room for its own work, beside the tensors that the forward pass saved for it."""
+
+
+class PassTooLargeError(MemoryError):
+    """A step ran out of memory before it changed anything, so it can be made again from new batches."""
 
 
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
@@ -27,7 +36,11 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
 
 
 class Stepper:
-    """Updates a head. Step n depends on the seed, n and the state before it, so a run resumes exactly."""
+    """Updates a head. Step n depends on the seed, n and the state before it, so a run resumes exactly.
+
+    A step accumulates passes of whole episodes. A pass that does not fit in memory encodes its videos in
+    chunks, and again in the backward pass. That changes neither what is drawn nor the gradient.
+    """
 
     def __init__(self, head: Head, videos: Videos, plan: Plan, settings: TrainSettings) -> None:
         self.head, self.videos, self.plan, self.settings = head, videos, plan, settings
@@ -52,6 +65,27 @@ class Stepper:
             fused=self.machine.device.type in ("cpu", "cuda"),
         )
 
+        self.pass_videos = len(self._parts[0]) * plan.ways * (settings.shots + plan.queries)
+        self._video_peak = PEAK_OVER_SAVED * max(self._saved_bytes(2) - self._saved_bytes(1), 1)
+        # The gradients, Adam's two moments, and the batches in use and read ahead.
+        self._fixed_bytes = 3 * sum(each.nbytes for each in self._parameters.values())
+        self._fixed_bytes += (AHEAD + 1) * self.pass_videos * videos.video_bytes
+        self.chunks = 1
+        if self.step_bytes > self.machine.free_bytes():
+            release_memory()  # what an earlier run in this process freed may still count as used
+            fitting = max((self.machine.free_bytes() - self._fixed_bytes) // self._video_peak, 1)
+            self.chunks = math.ceil(self.pass_videos / fitting)
+
+    @property
+    def step_bytes(self) -> int:
+        """About how much of the device's memory a step needs."""
+        return self._fixed_bytes + int(math.ceil(self.pass_videos / self.chunks) * self._video_peak)
+
+    def split_further(self) -> bool:
+        """Halve the chunks' size, or return False where it is one video already."""
+        before, self.chunks = self.chunks, min(2 * self.chunks, self.pass_videos)
+        return self.chunks > before
+
     def batches(self, start: int) -> Batches:
         """What `step` consumes, from step `start` on: each pass's supports, then its queries."""
         return self.videos.batches(self._picks(start))
@@ -62,11 +96,17 @@ class Stepper:
         self.head.train()
         self.machine.seed(derive_seed(settings.seed, "dropout", step))
         totals = torch.zeros(2, device=self.machine.device)
-        for part in self._parts:
-            loss, accuracy = self._loss(next(batches), len(part))
-            share = len(part) / settings.batch
-            (loss * share).backward()  # type: ignore[no-untyped-call]
-            totals += share * torch.stack([loss.detach(), accuracy])
+        try:
+            for part in self._parts:
+                loss, accuracy = self._loss(next(batches), len(part))
+                share = len(part) / settings.batch
+                (loss * share).backward()  # type: ignore[no-untyped-call]
+                totals += share * torch.stack([loss.detach(), accuracy])
+        except Exception as error:
+            self.optimizer.zero_grad()
+            if out_of_memory(error):
+                raise PassTooLargeError from error
+            raise
         if settings.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters.values(), settings.max_grad_norm)
         for group in self.optimizer.param_groups:
@@ -108,12 +148,39 @@ class Stepper:
                 positions = np.concatenate([episodes.support[part].ravel(), episodes.query[part].ravel()])
                 yield Pick(positions, derive_seed(settings.seed, "views", step, part.start))
 
+    @torch.enable_grad()
+    def _saved_bytes(self, count: int) -> int:
+        """What encoding `count` videos keeps for the backward pass."""
+        (batch,) = self.videos.batches([Pick(np.zeros(count, np.int64))])
+        del batch["labels"]
+        saved: set[torch.UntypedStorage] = set()
+        self.head.eval()  # so that no running statistic changes
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.add(x.untyped_storage()), lambda x: x):
+            self._encode(batch)
+        return sum(storage.nbytes() for storage in saved)
+
+    def _encode(self, features: Batch) -> Embedding:
+        with self.machine.autocast():
+            return self.head.encode(features)
+
+    def _encode_in_chunks(self, features: Batch) -> Embedding:
+        """The last chunk keeps its activations, since the backward pass starts with it."""
+        if self.chunks == 1:
+            return self._encode(features)
+        split = zip(*(value.chunk(self.chunks) for value in features.values()), strict=True)
+        *others, last = (dict(zip(features, values, strict=True)) for values in split)
+        parts = [
+            *(checkpoint(self._encode, each, use_reentrant=False) for each in others),
+            self._encode(last),
+        ]
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
     def _loss(self, batch: Batch, episodes: int) -> tuple[Tensor, Tensor]:
         head, text, labels = self.head, self._text, batch.pop("labels")
         shape = (episodes, self.plan.ways, self.settings.shots)
         count = math.prod(shape)
+        encoded = self._encode_in_chunks(batch)
         with self.machine.autocast():
-            encoded = head.encode(batch)
             own_text = None if text is None else text[labels[:count]]
             support = head.as_support({name: value[:count] for name, value in encoded.items()}, own_text)
             query = head.as_query({name: value[count:] for name, value in encoded.items()})

@@ -1,0 +1,221 @@
+"""The peak memory of every shipped recipe and sweep on a 16 GB GPU: `python -m benchmarks.memory`.
+
+It needs no GPU. The real step, embedding and scoring run on meta tensors, which have sizes but no values,
+and every tensor is counted while it lives. They run in float32 and without fused attention, so a real GPU
+should need less. The features have the sizes of `--preset paper`.
+"""
+
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, cast
+
+import click
+import numpy as np
+import open_clip
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fsar.jobs.sweep_file import read_sweep
+from fsar.stores.cache import Cache
+from fsar.stores.schema import ArraySpec
+from fsar.train.data import Videos
+from fsar.train.episodes import Pool
+from fsar.train.hardware import Machine
+from fsar.train.heads import METHODS
+from fsar.train.heads.base import Inputs
+from fsar.train.layers import KIND_OF
+from fsar.train.plan import QUERIES, WAYS, Plan
+from fsar.train.recipes import RECIPES
+from fsar.train.scoring import embed, score_episodes
+from fsar.train.settings import DEFAULT_METHOD, Settings, resolve, setting_names, with_recipe
+from fsar.train.step import Stepper
+
+GIB = 2**30
+RESERVED = GIB
+"""Of a card's memory, for the CUDA context and the allocator's gaps."""
+SCORED_VIDEOS = 10_000
+"""Scoring holds the embeddings of so many videos."""
+TOKENS = {"ViT-B-16": (8, 197, 768), "RN50": (8, 1024, 14, 14)}
+GPU = Machine(device=torch.device("cuda"), precision="float32")
+
+
+class Card(TorchDispatchMode):
+    """Counts the bytes of living meta tensors, and raises a GPU's error beyond `capacity`."""
+
+    def __init__(self, capacity: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.capacity, self.peak = capacity, 0
+        self._sizes: dict[int, int] = {}
+
+    @property
+    def used(self) -> int:
+        return sum(self._sizes.values())
+
+    def count(self, tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        if tensor.is_meta and id(storage) not in self._sizes:
+            if (used := self.used + storage.nbytes()) > self.capacity:
+                raise torch.OutOfMemoryError("CUDA out of memory.")
+            self._sizes[id(storage)], self.peak = storage.nbytes(), max(self.peak, used)
+            weakref.finalize(storage, self._sizes.pop, id(storage))
+        return tensor
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return True
+        if func is torch.ops.aten._to_copy.default and kwargs.get("device") == torch.device("cpu"):
+            return torch.zeros(args[0].shape, dtype=args[0].dtype)
+        result = func(*args, **(kwargs or {}))
+        for each in tree_leaves(result):
+            if isinstance(each, Tensor):
+                self.count(each)
+        return result
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardMachine(Machine):
+    card: Card
+
+    @property
+    def batch_bytes(self) -> int:
+        return GPU.batch_bytes
+
+    def free_bytes(self) -> int:
+        return self.card.capacity - self.card.used
+
+    def send(self, tensor: Tensor) -> Tensor:
+        return self.card.count(super().send(tensor))  # the threads that read ahead are outside the mode
+
+
+class BlankCache:
+    """As much of a cache as `Videos` reads."""
+
+    def __init__(self, clip: str, points: int, classes: Sequence[str]) -> None:
+        self.config, self.classes = open_clip.get_model_config(clip), classes
+        self.specs = {
+            "patches": ArraySpec((8, 16, 16, 768), "float16"),
+            "tracks": ArraySpec((8, points, 2), "float32"),
+            "visible": ArraySpec((8, points), "bool"),
+            "cluster": ArraySpec((points,), "int16"),
+            "frames": ArraySpec((8, self.config["embed_dim"]), "float16"),
+            "tokens": ArraySpec(TOKENS[clip], "float16"),
+        }
+
+    def spec(self, layer: str, name: str) -> ArraySpec:
+        return self.specs[name]
+
+    def constant(self, layer: str, name: str) -> np.ndarray:
+        return np.zeros((len(self.classes), 8, self.config["embed_dim"]), np.float32)
+
+    def read(self, *_: object, out: np.ndarray) -> None:
+        """Meta tensors take no values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Peaks:
+    chunks: int
+    step: int
+    scoring: int
+    """Of embedding and 10-way 5-shot scoring, beside the optimiser's state, as in validation."""
+
+
+def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
+    """Raises an out-of-memory error where the step, as first planned, or the scoring does not fit."""
+    card, training, method = Card(capacity), settings.training, METHODS[settings.method]
+    machine = CardMachine(device=torch.device("meta"), precision="float32", card=card)
+    pool = Pool.of("train", ((f"class {row % 10}", str(row), row) for row in range(110)))
+    cache = BlankCache(clip, settings.layers.tracked_points or 256, pool.classes)
+    reads = method.reads(settings.head)
+    shapes = {name: cache.specs[name].shape for name in reads if name != "text"}
+    inputs = Inputs(
+        shapes=shapes, layers={"tokens": {"config": cache.config, "blocks": blocks}}, train_classes=64
+    )
+    with machine.device:
+        head = method(settings.head, inputs)
+    videos = Videos(cast(Cache, cache), {KIND_OF[name]: "" for name in reads}, reads, pool, machine)
+    chunks = step = 0
+    with card:
+        for tensor in head.state_dict().values():
+            card.count(tensor)
+        if method.trainable and any(each.requires_grad for each in head.parameters()):
+            ways, queries = training.ways or WAYS, training.queries or QUERIES
+            plan = Plan(train=pool, val=None, steps=5, ways=ways, queries=queries)
+            if "tokens" in reads:  # a pass has two episodes at most, and later passes repeat the second
+                training = replace(training, batch=min(training.batch, 3))
+            stepper = Stepper(head, videos, plan, training)
+            # Adam's moments stand here from the start, as in any step but the first.
+            moments = [torch.empty_like(each) for each in head.parameters() for _ in range(2)]
+            stepper.optimizer.step = lambda: None  # type: ignore[method-assign,assignment,misc]
+            with closing(stepper.batches(0)) as batches:
+                stepper.step(0, batches)
+            chunks, step, card.peak = stepper.chunks, card.peak, sum(each.nbytes for each in moments)
+        embedded = embed(head, videos)
+        score_episodes(head, embedded, machine, ways=10, shots=5, episodes=2000, seed=0)
+    kept = sum(value[0].nbytes for each in (embedded.support, embedded.query) for value in each.values())
+    return Peaks(chunks=chunks, step=step, scoring=card.peak + SCORED_VIDEOS * kept)
+
+
+def shipped() -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and settings of each method, recipe and row of a sweep."""
+    yield from ((method, {"method": method}) for method in METHODS)
+    yield from ((recipe, {"recipe": recipe}) for recipe in RECIPES)
+    for file in sorted(Path(__file__).parents[1].glob("sweeps/*.toml")):
+        sweep = read_sweep(file)
+        for data, row in product(sweep.data, sweep.row):
+            values = sweep.settings | data.settings | row.settings
+            known = setting_names(with_recipe(values).get("method", DEFAULT_METHOD))
+            yield f"{file.stem}: {row.name}", {key: value for key, value in values.items() if key in known}
+
+
+def cases(tuned_blocks: Sequence[int], only: str = "") -> Iterator[tuple[str, Settings, str, int]]:
+    """All that is shipped, at 1 and 5 shots and with each CLIP, less what differs in no size."""
+    seen = set()
+    for (name, values), shots in product((each for each in shipped() if only in each[0]), (1, 5)):
+        settings = resolve(values | {"shots": shots})
+        reads, training = METHODS[settings.method].reads(settings.head), settings.training
+        clips = [("ViT-B-16", 0)] + [("RN50", 0)] * ("frames" in reads)
+        if "tokens" in reads:
+            clips = [*(("ViT-B-16", blocks) for blocks in tuned_blocks), ("RN50", 1)]
+        head = {
+            key: bool(value) if isinstance(value, float) else value
+            for key, value in vars(settings.head).items()
+        }
+        sizes = training.ways, shots, training.queries, training.batch, settings.layers.tracked_points
+        for clip in clips:
+            if (key := (settings.method, str(head), sizes, clip)) not in seen:
+                seen.add(key)
+                yield name, settings, *clip
+
+
+@click.command(help=__doc__)
+@click.option("--gigabytes", default=16.0, show_default=True, help="The card's memory.")
+@click.option(
+    "--clip-tokens", "blocks", multiple=True, default=(1, 2, 3, 4), show_default=True, help="Of ViT-B/16."
+)
+@click.option("--only", default="", help="Measure only the rows whose names contain this.")
+def main(gigabytes: float, blocks: tuple[int, ...], only: str) -> None:
+    capacity, fits = int(gigabytes * 1e9) - RESERVED, True
+    click.echo(f"Tensors may take {capacity / GIB:.1f} GiB.\n")
+    click.echo(
+        "| Settings | Shots | CLIP, tuned blocks | Chunks | Step, GiB | Scoring, GiB |\n" + "|---" * 6 + "|"
+    )
+    for name, settings, clip, count in cases(blocks, only):
+        try:
+            peaks = measure(settings, clip, count, capacity)
+            figures = f"{peaks.chunks} | {peaks.step / GIB:.1f} | {peaks.scoring / GIB:.1f}"
+            fits &= peaks.scoring <= capacity
+        except (MemoryError, torch.OutOfMemoryError):
+            figures, fits = "| does not fit |", False
+        click.echo(f"| {name} | {settings.training.shots} | {clip}, {count} | {figures} |")
+    sys.exit(0 if fits else 1)
+
+
+if __name__ == "__main__":
+    main()
