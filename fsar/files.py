@@ -1,5 +1,6 @@
 """Replace a file whole or not at all."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -8,20 +9,40 @@ from pathlib import Path
 
 PARTIAL = ".partial"
 """The ending of a file that is still being written, ours and Zarr's alike."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Give a draft to write. If the block ends well, the draft takes the place of `target`, durably."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(uuid.uuid4().hex + PARTIAL)
-    try:
+    with replacing_with(target, target.with_name(uuid.uuid4().hex + PARTIAL)) as draft:
         yield draft
-        flush(draft)
-        draft.replace(target)
+
+
+@contextmanager
+def replacing_with(target: Path, draft: Path) -> Iterator[Path]:
+    """The same as `replacing`, for a caller that names the draft itself."""
+    with naming_in_errors(target, draft):
+        try:
+            yield draft
+            flush(draft)
+            draft.replace(target)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
         flush(target.parent)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_in_errors(target: Path, draft: Path | None = None) -> Iterator[None]:
+    """Make the system's errors name `target`. A failed write names no file, and users know of no draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):
+            error.filename = str(target)
+        raise
 
 
 def flush(path: Path) -> None:

@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fsar.errors import UsageError
 from fsar.jobs.extract import extract
 from fsar.jobs.flags import prepare
-from fsar.jobs.motion_clips import draw_motion_clips
+from fsar.jobs.motion_clips import CLASS_PREFIX, draw_motion_clips
 from fsar.jobs.pictures.report import report
 from fsar.jobs.pictures.show import show
+from fsar.outputs import require_replaceable
 from fsar.progress import say
+from fsar.stores.location import locate
+from fsar.stores.manifest import read_manifest
 from fsar.train.runs import Run
 from fsar.train.training import Job, train
 
@@ -24,6 +28,13 @@ class Demo:
 def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) -> Demo:
     """Everything goes under `folder`, and running again does only what is left."""
     clips, cache = folder / "clips", folder / "cache"
+    picture, page = folder / "tracks.gif", folder / "report.html"
+    require_replaceable(picture)
+    require_replaceable(page)
+    earlier = read_manifest(locate(cache))
+    if earlier and not all(each.name.startswith(CLASS_PREFIX) for each in earlier.classes):
+        raise UsageError(f"{cache} is a cache of other videos than the demo's. Choose another --out.")
+
     say(f"1/4 Drawing clips whose classes differ only in motion, in {clips}")
     draw_motion_clips(clips, clips_per_class=clips_per_class)
 
@@ -39,6 +50,5 @@ def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) ->
     ]
 
     say("4/4 Drawing the pictures")
-    picture = folder / "tracks.gif"
     show(cache, listing.videos[-1].id, picture)
-    return Demo(runs=runs, picture=picture, page=report([run.path for run in runs], folder / "report.html"))
+    return Demo(runs=runs, picture=picture, page=report([run.path for run in runs], page))

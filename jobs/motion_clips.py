@@ -13,6 +13,7 @@ from fsar.errors import FsarError, UsageError
 from fsar.jobs.motion_classes import CLASSES, HARD_CLASSES, Motion
 from fsar.pipeline.video.write import write_video
 
+CLASS_PREFIX = "motion_"
 SIDE = 192  # pixels
 FRAMES, FPS = 13, 10
 MARGIN = 16  # pixels of background beyond the picture, for the camera to shake into
@@ -33,15 +34,13 @@ def draw_motion_clips(folder: Path, *, clips_per_class: int, seed: int = 0, hard
     classes = [(split, motion) for split, motions in splits.items() for motion in motions]
     numbers = np.random.default_rng(seed).permutation(len(classes))
     for number, (split, motion) in zip(numbers, classes, strict=True):
-        name = f"motion_{number:02}"
+        name = f"{CLASS_PREFIX}{number:02}"
         (folder / split / name).mkdir(parents=True, exist_ok=True)
         for index in range(clips_per_class):
             path = folder / split / name / f"{name}_{index:03}.mp4"
             if not path.exists():
                 frames = draw_clip(motion, np.random.default_rng([seed, hard, int(number), index]), hard=hard)
-                unfinished = path.with_name(f".{path.name}")
-                write_video(unfinished, frames, fps=FPS)
-                unfinished.replace(path)
+                write_video(path, frames, fps=FPS)
 
 
 def draw_clip(motion: Motion, rng: np.random.Generator, *, hard: bool = False) -> np.ndarray:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from fsar.errors import CacheError, FsarError, UsageError
-from fsar.files import PARTIAL, flush
+from fsar.files import PARTIAL, replacing_with
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.chunks import checksum, read_constant, read_sound_shard
 from fsar.stores.hdf5 import CHECKSUMS, INDEX, KIND, ROWS
@@ -114,16 +114,10 @@ def _drafting(file: Path) -> Iterator[_Draft]:
             fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FsarError(f"Another job is writing {file}. Wait for it, or name another file.") from None
-        try:
+        with replacing_with(file, draft.path):
             draft.truncate(0)
             yield draft
             draft.require_written()
-            os.fsync(draft.fileno())
-            draft.path.replace(file)
-        except BaseException:
-            draft.path.unlink(missing_ok=True)
-            raise
-    flush(file.parent)
 
 
 def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> tuple[Manifest, list[int]]:

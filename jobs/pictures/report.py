@@ -18,10 +18,10 @@ from fsar.jobs.pictures.comparison import shares, tasks_of, worst_pairs
 from fsar.jobs.pictures.curves import TITLES, plot_curve
 from fsar.jobs.pictures.entries import Entry, gather
 from fsar.jobs.pictures.episode import ATTENTION_COLOURS
+from fsar.outputs import MARK, require_replaceable, write_output
 from fsar.pipeline.video.clip import Pixels
 from fsar.progress import say
 from fsar.stores.cache import Cache
-from fsar.stores.location import Folder
 from fsar.train.results import percent
 from fsar.train.runs import Run
 
@@ -47,6 +47,8 @@ def report(
     path = None if out is None else Path(out).expanduser()
     if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
         raise UsageError(f"Cannot write the report as {path}. Name a file that ends in .html.")
+    if path:
+        require_replaceable(path)
     entries = gather([runs] if isinstance(runs, Run | str | Path) else runs, cache)
     left_out: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -55,7 +57,7 @@ def report(
     for reason, sharing in left_out.items():
         say(f"Left out for {', '.join(entry.name for entry in sharing)}: {reason}")
     path = path or entries[0].run.path / "report.html"
-    Folder(path.parent).put(path.name, _render(entries, left_out).encode(errors="replace"))
+    write_output(path, _render(entries, left_out).encode(errors="replace"))
     return path
 
 
@@ -89,6 +91,7 @@ def _render(entries: list[Entry], left_out: dict[str, list[Entry]]) -> str:
         attending=[entry for entry in entries if entry.episode and entry.episode.attention],
         attention_colours=ATTENTION_COLOURS,
         version=version("fsar"),
+        mark=MARK,
     )
 
 

@@ -6,17 +6,19 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from fsar.errors import UsageError, VideoError
 from fsar.jobs.pictures.drawing import cluster_colours, draw_masks, draw_tracks, height_colours
 from fsar.jobs.pictures.frames import frames_of
 from fsar.jobs.pictures.masks import find_masks
 from fsar.jobs.pictures.sheet import sheet
-from fsar.pipeline.video.write import write_video
+from fsar.outputs import MARK, require_replaceable, write_output
+from fsar.pipeline.video.write import encode_video
 from fsar.progress import say
 from fsar.stores.cache import Cache, open_cache
-from fsar.stores.location import Folder
 from fsar.stores.schema import FRAMES
+from fsar.terminal import fsar_command
 
 SIDES = {".gif": 400, ".mp4": 560, ".png": 280}
 """The longer side of a frame in each format, in pixels."""
@@ -36,6 +38,7 @@ def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: 
     cache = cache if isinstance(cache, Cache) else open_cache(cache, keep_copy=False)
     row, layer = _row_of(cache, video_id), _motion_layer(cache, variant)
     _refuse_data(cache, out)
+    require_replaceable(out)
     if reason := cache.layer(layer).failed.get(row):
         raise VideoError(f"{video_id} has no points to draw, because its extraction failed: {reason}")
 
@@ -67,13 +70,16 @@ def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: 
             [(moments[t] if t else f"{title}, {moments[t]}", frame) for t, frame in enumerate(drawn)]
             for title, drawn in rows.items()
         ]
-        _save(out, sheet(labelled, footer), "PNG")
+        text = PngInfo()
+        text.add_text("Comment", MARK)
+        content = _encode(sheet(labelled, footer), "PNG", pnginfo=text)
     else:
         pages = [
             sheet([[(f"{title}, {moment}", drawn[t]) for title, drawn in rows.items()]], footer)
             for t, moment in enumerate(moments)
         ]
-        _animate(out, pages)
+        content = _animate(out, pages)
+    write_output(out, content)
     return out
 
 
@@ -87,9 +93,8 @@ def _row_of(cache: Cache, video_id: str) -> int:
         nearest = nearest or difflib.get_close_matches(wanted, ids, cutoff=cutoff)
     nearest = nearest or [each for each in ids if each.startswith(wanted.partition("/")[0])][:3]
     hint = f" Did you mean {' or '.join(repr(ids[each]) for each in nearest)}?" if nearest else ""
-    raise UsageError(
-        f"{cache.location} has no video {video_id!r}.{hint} `fsar info CACHE --videos` lists the ids."
-    )
+    command = fsar_command("info", cache.location, "--videos")
+    raise UsageError(f"{cache.location} has no video {video_id!r}.{hint} `{command}` lists the ids.")
 
 
 def _motion_layer(cache: Cache, variant: str | None) -> str:
@@ -111,7 +116,7 @@ def _refuse_data(cache: Cache, out: Path) -> None:
             raise UsageError(f"Writing {out} would change the cache's video {row.id}. Choose another -o.")
 
 
-def _animate(out: Path, pages: list[Image.Image]) -> None:
+def _animate(out: Path, pages: list[Image.Image]) -> bytes:
     size = max(page.size for page in pages)  # labels may be wider than a narrow video
     pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _HELD]
     if out.suffix.lower() == ".gif":
@@ -120,13 +125,13 @@ def _animate(out: Path, pages: list[Image.Image]) -> None:
             method=Image.Quantize.FASTOCTREE
         )
         first, *rest = (page.quantize(palette=palette) for page in pages)
-        _save(out, first, "GIF", save_all=True, append_images=rest, duration=1000 // FPS, loop=0)
-    else:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_video(out, map(np.asarray, pages), fps=FPS)
+        return _encode(
+            first, "GIF", save_all=True, append_images=rest, duration=1000 // FPS, loop=0, comment=MARK
+        )
+    return encode_video(out.name, map(np.asarray, pages), fps=FPS, comment=MARK)
 
 
-def _save(out: Path, image: Image.Image, kind: str, **options: object) -> None:
+def _encode(image: Image.Image, kind: str, **options: object) -> bytes:
     encoded = io.BytesIO()
     image.save(encoded, kind, **options)
-    Folder(out.parent).put(out.name, encoded.getvalue())
+    return encoded.getvalue()

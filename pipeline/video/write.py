@@ -1,5 +1,6 @@
 """Encode frames as a video file."""
 
+import io
 from collections.abc import Iterable
 from fractions import Fraction
 from itertools import chain
@@ -10,6 +11,7 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from fsar.errors import FsarError, UsageError
+from fsar.files import replacing
 from fsar.pipeline.video.clip import Pixels
 
 CODECS = {".mp4": "libx264", ".mov": "libx264", ".mkv": "libx264", ".webm": "libvpx-vp9", ".avi": "mpeg4"}
@@ -23,34 +25,42 @@ _OPTIONS = {
 
 
 def write_video(path: str | Path, frames: Iterable[Pixels], *, fps: float, codec: str | None = None) -> None:
-    """Write RGB `frames`, each (H, W, 3), in the codec that suits the extension unless one is named.
+    """Write a video whole or not at all, over whatever is there. A user's `-o` goes to `write_output`."""
+    content = encode_video(Path(path).name, frames, fps=fps, codec=codec)
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(content)
+
+
+def encode_video(
+    name: str, frames: Iterable[Pixels], *, fps: float, codec: str | None = None, comment: str = ""
+) -> bytes:
+    """Encode RGB `frames`, each (H, W, 3), in the codec that suits the file's `name` unless one is given.
 
     Players need even sides, so an odd one gains a copy of its last row or column.
     """
-    path = Path(path).absolute()
-    codec = codec or CODECS.get(path.suffix.lower())
+    suffix = Path(name).suffix.lower()
+    codec = codec or CODECS.get(suffix)
     if codec is None:
-        raise UsageError(f"Cannot write a video as {path.name}. End its name in one of {', '.join(CODECS)}.")
+        raise UsageError(f"Cannot write a video as {name}. End its name in one of {', '.join(CODECS)}.")
     pictures = map(_with_even_sides, frames)
     first = next(pictures, None)
     if first is None:
-        raise FsarError(f"There are no frames to write to {path}.")
-    try:
-        with av.open(f"file:{path}", "w") as container:
-            rate = Fraction(fps).limit_denominator(1001)
-            stream = container.add_stream(codec, rate=rate, options=_OPTIONS.get(codec, {}))
-            assert isinstance(stream, VideoStream)
-            encoder = stream.codec_context
-            encoder.height, encoder.width = first.shape[:2]
-            encoder.pix_fmt = "yuv420p"
-            encoder.thread_count = 1  # the same bytes on any number of cores
-            for picture in chain([first], pictures):
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
-            container.mux(stream.encode())
-    except av.FFmpegError as error:
-        raise FsarError(
-            f"Cannot write {path}: {error.strerror}. Check that its folder exists and has room."
-        ) from error
+        raise FsarError(f"There are no frames to write to {name}.")
+    encoded = io.BytesIO()
+    encoded.name = f"video{suffix}"  # FFmpeg picks the container by it
+    with av.open(encoded, "w") as container:
+        container.metadata.update({"comment": comment} if comment else {})
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream(codec, rate=rate, options=_OPTIONS.get(codec, {}))
+        assert isinstance(stream, VideoStream)
+        encoder = stream.codec_context
+        encoder.height, encoder.width = first.shape[:2]
+        encoder.pix_fmt = "yuv420p"
+        encoder.thread_count = 1  # the same bytes on any number of cores
+        for picture in chain([first], pictures):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))
+        container.mux(stream.encode())
+    return encoded.getvalue()
 
 
 def _with_even_sides(frame: Pixels) -> Pixels:

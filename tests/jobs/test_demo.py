@@ -7,6 +7,8 @@ from fsar.cli import main
 from fsar.jobs import motion_clips
 from fsar.pipeline import settings
 from fsar.pipeline.extractor import Extractor
+from tests.factories.caches import make_cache
+from tests.factories.runs import contents
 
 
 @pytest.fixture
@@ -37,6 +39,18 @@ def test_it_ends_with_a_report_and_does_nothing_twice(demo, tmp_path, monkeypatc
 
     monkeypatch.setattr(Extractor, "start", lambda *_: pytest.fail("a clip was extracted again"))
     assert demo("--clips", "6", "--steps", "2").stdout == first.stdout
+
+
+@pytest.mark.parametrize("name", ["report.html", "tracks.gif", "cache"])
+def test_the_users_own_files_are_found_before_any_work(demo, tmp_path, name):
+    if name == "cache":
+        make_cache(tmp_path / name, classes={"test": 1}, clips=2)
+    else:
+        (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    result = demo("--out", ".")
+    assert (result.exit_code, contents(tmp_path)) == (2, before)
+    assert f"Error: {name} " in result.stderr
 
 
 def test_a_folder_of_other_clips_is_left_alone(demo, tmp_path):

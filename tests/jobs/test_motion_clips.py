@@ -35,9 +35,11 @@ def test_an_interrupted_drawing_resumes_to_the_same_files(tmp_path, monkeypatch)
 
     def interrupt_the_third(path, frames, fps):
         written.append(path)
-        write(path, frames[: 2 if len(written) == 3 else None], fps=fps)
-        if len(written) == 3:
-            raise KeyboardInterrupt
+        write(path, cut_short(frames) if len(written) == 3 else frames, fps=fps)
+
+    def cut_short(frames):
+        yield from frames[:2]
+        raise KeyboardInterrupt
 
     monkeypatch.setattr(motion_clips, "write_video", interrupt_the_third)
     with pytest.raises(KeyboardInterrupt):
@@ -49,7 +51,7 @@ def test_an_interrupted_drawing_resumes_to_the_same_files(tmp_path, monkeypatch)
         draw_motion_clips(tmp_path / name, clips_per_class=1)
     assert clips(tmp_path / "a") == clips(tmp_path / "b")
     assert stamps == {path: (tmp_path / "a" / path).stat().st_mtime_ns for path in stamps}
-    assert not list(tmp_path.rglob(".*.mp4"))
+    assert not list(tmp_path.rglob("*.partial"))
     for other in ({"seed": 1}, {"hard": True}):
         with pytest.raises(FsarError, match="new folder"):
             draw_motion_clips(tmp_path / "a", clips_per_class=1, **other)

@@ -139,6 +139,28 @@ def test_the_video_itself_is_not_overwritten(home, video):
     assert video.read_bytes() == before
 
 
+@pytest.mark.parametrize("name", ["holiday.mp4", "holiday.gif", "holiday.png"])
+def test_only_an_earlier_picture_is_replaced(home, tmp_path, name):
+    out = tmp_path / name
+    if out.suffix == ".mp4":
+        write_video(out)
+    else:
+        Image.new("RGB", (8, 8)).save(out)
+    mine = out.read_bytes()
+    assert "replaces only a file that it wrote" in show(home, out, status=2).stderr
+    assert out.read_bytes() == mine
+
+    out.unlink()
+    show(home, out)
+    first = out.read_bytes()
+    show(home, out, "--variant", "grid")
+    assert out.read_bytes() != first
+    assert list(tmp_path.iterdir()) == [out]
+    if out.suffix == ".png":
+        with Image.open(out) as picture:
+            picture.verify()  # every chunk's CRC
+
+
 def test_a_video_that_is_not_extracted_yet_says_so(tmp_path):
     make_cache(tmp_path / "cache", classes={"test": 1}, clips=2, unwritten=[1])
     assert "not extracted yet" in show(tmp_path, tmp_path / "a.gif", video_id="test_00/001", status=1).stderr

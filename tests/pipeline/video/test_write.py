@@ -23,5 +23,4 @@ def test_what_cannot_be_written(tmp_path):
         write_video(tmp_path / "v.txt", moving_texture(), fps=10)
     with pytest.raises(FsarError, match="no frames"):
         write_video(tmp_path / "v.mp4", [], fps=10)
-    with pytest.raises(FsarError, match="folder exists"):
-        write_video(tmp_path / "gone/v.mp4", moving_texture(), fps=10)
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,60 @@
+"""Write a file that the user named. The only file that is ever replaced is an unchanged output of fsar.
+
+Whoever makes the content puts `MARK` where its format keeps a comment, near its start or its end.
+`write_output` fills in the mark's checksum, so a file that was edited afterwards counts as the user's own.
+"""
+
+import hashlib
+import re
+import shutil
+import zlib
+from pathlib import Path
+
+from fsar.errors import UsageError
+from fsar.files import replacing
+
+_PREFIX, _DIGITS = "Written by fsar with checksum ", 16
+MARK = _PREFIX + "0" * _DIGITS
+_FILLED_MARK = re.compile(f"{_PREFIX}[0-9a-f]{{{_DIGITS}}}".encode())
+_SEARCHED_BYTES = 2**16
+
+
+def write_output(target: Path, content: bytes) -> None:
+    """Write `content`, which holds `MARK`, whole or not at all. A link is followed."""
+    require_replaceable(target)
+    mark = (_PREFIX + hashlib.sha256(content).hexdigest()[:_DIGITS]).encode()
+    marked = _swap_mark(content, MARK.encode(), mark)
+    with replacing(target.resolve()) as draft:
+        draft.touch()
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.write_bytes(marked)
+
+
+def require_replaceable(target: Path) -> None:
+    """Refuse a file that `write_output` would refuse. Call it before long work."""
+    if target.exists() and not (target.is_file() and (not target.stat().st_size or _is_output(target))):
+        raise UsageError(
+            f"{target} exists, and fsar replaces only a file that it wrote and that is unchanged since. "
+            "Choose another name, or move or delete that file."
+        )
+
+
+def _is_output(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(_SEARCHED_BYTES)
+        file.seek(max(path.stat().st_size - _SEARCHED_BYTES, 0))
+        found = _FILLED_MARK.search(start) or _FILLED_MARK.search(file.read())
+    if not found:
+        return False
+    content = _swap_mark(path.read_bytes(), found[0], MARK.encode())
+    return found[0].decode().endswith(hashlib.sha256(content).hexdigest()[:_DIGITS])
+
+
+def _swap_mark(content: bytes, old: bytes, new: bytes) -> bytes:
+    start = content.index(old)
+    end = start + len(old)
+    if content.startswith(b"\x89PNG"):  # a text chunk ends in a CRC of its own
+        chunk = content[content.rfind(b"tEXt", 0, start) : start]
+        new, end = new + zlib.crc32(chunk + new).to_bytes(4), end + 4
+    return content[:start] + new + content[end:]
