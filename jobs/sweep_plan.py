@@ -49,7 +49,11 @@ class Task:
         return self.out, self.scores_file
 
     def kept_scores(self) -> list[Score]:
-        return open_run(self.out).read_scores(self.scores_file) if is_run(self.out) else []
+        """The scores of an earlier sweep, unless their run has been damaged since."""
+        if not is_run(self.out):
+            return []
+        run = open_run(self.out)
+        return [] if run.damage() else run.read_scores(self.scores_file)
 
 
 @dataclass(frozen=True, kw_only=True)

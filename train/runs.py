@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
@@ -16,34 +16,34 @@ from torch import Tensor
 from fsar.errors import FsarError
 from fsar.files import PARTIAL
 from fsar.stores.location import Folder
+from fsar.terminal import fsar_command
+from fsar.train import run_files
 from fsar.train.hardware import out_of_memory
+from fsar.train.head_code import code_hash, is_built_in
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.results import Score
+from fsar.train.run_files import Curve, Record
 from fsar.train.settings import Settings, resolve
 
 FORMAT = 1
 RECORD, METRICS, RESULTS = "run.json", "metrics.json", "results.json"
 WEIGHTS, CHECKPOINT = "weights.safetensors", "checkpoint.safetensors"
+TENSORBOARD = "tensorboard"
 _LOCK = ".lock"
+_TENSOR_FILES = (WEIGHTS, CHECKPOINT)
+_TRAIN_ELSEWHERE = "train into a new folder"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Record:
-    """What a run is. It is written once, before training starts."""
+class DamagedRunError(FsarError):
+    """A file of a run is not as it was written. The arguments are the file, the reason and the remedy."""
 
-    version: str
-    settings: dict[str, Any]
-    """Flat, as `resolve` takes them."""
-    plan: dict[str, Any]
-    """What was worked out from the data: steps, ways, queries, views, and the classes of each use."""
-    dataset: str
-    cache: str
-    data: str
-    """A hash of the training and validation videos."""
-    layers: dict[str, dict[str, Any]]
-    """The settings of each layer that the head reads, by kind."""
-    shapes: dict[str, list[int]]
+    @property
+    def problem(self) -> str:
+        return f"{self.args[0]} is damaged ({run_files.describe(self.args[1])})."
+
+    def __str__(self) -> str:
+        return f"{self.problem} Restore it from a copy, or {self.args[2]}."
 
 
 @dataclass(frozen=True)
@@ -79,10 +79,10 @@ class Run:
         return (self.path / RESULTS).exists()
 
     @property
-    def curves(self) -> dict[str, list[tuple[int, float]]]:
+    def curves(self) -> dict[str, Curve]:
         """(step, value) pairs by name: train/loss, train/accuracy, train/rate, val/accuracy, val/loss."""
-        curves = self.read_json(METRICS).get("curves", {})
-        return {name: [(step, value) for step, value in points] for name, points in curves.items()}
+        with self.reading(METRICS):
+            return run_files.parse_curves(self.read_json(METRICS))
 
     @property
     def best_step(self) -> int:
@@ -96,17 +96,56 @@ class Run:
 
     def head(self, device: torch.device | str = "cpu") -> Head:
         """The head with the weights that validation chose, ready to score. It needs no cache."""
-        if not (self.path / WEIGHTS).exists():
-            raise FsarError(
-                f"The run {self.path} has no weights yet. Resume it with "
-                f"`fsar train --cache {self.record.cache} --out {self.path}`."
-            )
         settings = self.settings
+        self.require_same_code()
+        weights = self._read_weights()
+        if weights is None:
+            raise FsarError(
+                f"The run {self.path} has no weights yet. Resume it with {self._training_command()}."
+            )
         with torch.random.fork_rng(devices=[]):
             head = METHODS[settings.method](settings.head, self.inputs)
-        with self.reading(WEIGHTS):
-            head.load_state_dict(self.read_tensors(WEIGHTS))
+        with self.reading(WEIGHTS, _TRAIN_ELSEWHERE):
+            head.load_state_dict(weights)
         return head.to(device).eval()
+
+    def require_same_code(self) -> None:
+        """Refuse a head of one's own that has been edited since it was trained."""
+        if self.record.code not in (None, code_hash(METHODS[self.method])):
+            raise FsarError(
+                f"The code of the head {self.method!r} has changed since {self.path} was trained. Undo the "
+                f"edit, or {_TRAIN_ELSEWHERE}. If the edit cannot change what the head computes, set "
+                f'"code" to null in {self.path / RECORD}.'
+            )
+
+    def damage(self) -> str | None:
+        """What is wrong with the weights, or with the checkpoint of an unfinished run."""
+        try:
+            self._read_weights()
+            if not self.finished and (self.path / CHECKPOINT).exists():
+                self.read_tensors(CHECKPOINT)
+        except DamagedRunError as error:
+            return error.problem
+        return None
+
+    def set_aside(self) -> Path:
+        """Move all that training wrote into a new subfolder, which is returned. Hold the run meanwhile."""
+        folder = next(each for n in count(1) if not (each := self.path / f"damaged-{n}").exists())
+        folder.mkdir()
+        # In this order, a run that is killed halfway is still seen to be damaged.
+        for pattern in ("scores-*.json", METRICS, TENSORBOARD, WEIGHTS, CHECKPOINT, RESULTS):
+            for path in list(self.path.glob(pattern)):
+                path.rename(folder / path.name)
+        return folder
+
+    def _read_weights(self) -> dict[str, Tensor] | None:
+        """None where training has not got as far as writing them."""
+        due = self.finished or (self.path / CHECKPOINT).exists()
+        if (self.path / WEIGHTS).exists():
+            return self.read_tensors(WEIGHTS)
+        if due:
+            raise DamagedRunError(self.path / WEIGHTS, "it is missing", self._advice(WEIGHTS))
+        return None
 
     def read_json(self, name: str) -> dict[str, Any]:
         """A file's content; empty where it is not written yet."""
@@ -115,18 +154,23 @@ class Run:
 
     def read_scores(self, name: str) -> list[Score]:
         with self.reading(name):
-            return [Score.from_json(score) for score in self.read_json(name).get("scores", [])]
+            return run_files.parse_scores(self.read_json(name))
 
     def read_tensors(self, name: str) -> dict[str, Tensor]:
         with self.reading(name):
-            return safetensors.torch.load((self.path / name).read_bytes())
+            tensors, notes = run_files.unpack_tensors((self.path / name).read_bytes())
+            # Files of fsar 0.1.0 have no checksum. Only a head of one's own can start as nothing but zeros.
+            could_be_zero = notes["step"] == 0 and not is_built_in(METHODS.get(self.method))
+            if "sha256" not in notes and not could_be_zero and run_files.all_zero(tensors):
+                raise ValueError("all its values are zero")
+            return tensors
 
     def read_notes(self, name: str) -> dict[str, Any]:
         """What was written with a file's tensors; empty where it is not written yet."""
         if not (self.path / name).exists():
             return {}
         with self.reading(name), safe_open(self.path / name, "np") as file:
-            return dict(json.loads(file.metadata()["fsar"]))
+            return run_files.parse_notes(file.metadata())
 
     def write_json(self, name: str, value: Mapping[str, Any]) -> None:
         text = json.dumps(
@@ -138,19 +182,27 @@ class Run:
         self.write_json(name, notes | {"scores": [score.to_json(by_class=True) for score in scores]})
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor], **notes: Any) -> None:
-        apart = {key: value.to("cpu", copy=True).contiguous() for key, value in tensors.items()}
-        metadata = {"fsar": json.dumps({"format": FORMAT, **notes})}
-        Folder(self.path).put(name, safetensors.torch.save(apart, metadata))
+        Folder(self.path).put(name, run_files.pack_tensors(tensors, {"format": FORMAT, **notes}))
 
     @contextmanager
-    def reading(self, name: str) -> Iterator[None]:
+    def reading(self, name: str, advice: str | None = None) -> Iterator[None]:
         """Blame a file of the run for what goes wrong while its content is used."""
         try:
             yield
         except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
             if out_of_memory(error):
                 raise FsarError(f"There is not enough memory to read {self.path / name}.") from error
-            raise _damaged(self.path / name, error) from error
+            raise DamagedRunError(self.path / name, error, advice or self._advice(name)) from error
+
+    def _advice(self, name: str) -> str:
+        return (
+            f"train the run again with {self._training_command()}" if name in _TENSOR_FILES else "delete it"
+        )
+
+    def _training_command(self) -> str:
+        if is_built_in(METHODS.get(self.method)):
+            return f"`{fsar_command('train', '--cache', self.record.cache, '--out', self.path)}`"
+        return f"`fsar.train_head({self.record.cache!r}, {str(self.path)!r})`"
 
 
 def is_run(path: str | Path) -> bool:
@@ -168,9 +220,9 @@ def open_run(path: str | Path) -> Run:
             raise FsarError(
                 f"{path} has run format {found}, and this fsar reads format {FORMAT}. Upgrade fsar."
             )
-        return Run(path, Record(**value))
+        return Run(path, run_files.parse_record(value))
     except (ValueError, KeyError, TypeError) as error:
-        raise _damaged(path / RECORD, error) from error
+        raise DamagedRunError(path / RECORD, error, _TRAIN_ELSEWHERE) from error
 
 
 @contextmanager
@@ -198,8 +250,3 @@ def hold_run(path: Path, record: Record) -> Iterator[Run]:
             for draft in path.glob("[0-9a-f]" * 32 + PARTIAL):
                 draft.unlink()
         yield run
-
-
-def _damaged(path: Path, error: Exception) -> FsarError:
-    reason = " ".join(str(error).split())[:200]
-    return FsarError(f"{path} is damaged ({reason}). Restore it from a copy, or train into a new folder.")

@@ -13,18 +13,21 @@ from typing import Any
 from fsar.errors import FsarError
 from fsar.stores import schema
 from fsar.stores.cache import Cache
+from fsar.terminal import fsar_command
 from fsar.train.config import field_names
 from fsar.train.data import pool_of
 from fsar.train.episodes import Pool
 from fsar.train.evaluation import Protocol, opened, score_model
 from fsar.train.hardware import Machine, MachineSettings
+from fsar.train.head_code import code_hash
 from fsar.train.heads import METHODS
 from fsar.train.layers import Layers, match_layers
 from fsar.train.loop import Loop
 from fsar.train.model import Model, inputs_for, layers_for
 from fsar.train.plan import WAYS, Plan, fingerprint, make_plan
 from fsar.train.progress import Reporter
-from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Record, Run, hold_run, is_run, open_run
+from fsar.train.run_files import Record
+from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
 from fsar.train.settings import Settings, resolve, with_recipe
 
 RUNS = Path("runs")
@@ -42,7 +45,8 @@ def train(
 
     Settings come in `settings` or as keywords: `train(cache, method="trokens", steps=500)`. Without `out`,
     the folder is under `runs/` and named after the settings and the data. An existing run supplies the
-    settings that are not given, and refuses any that differ from its own.
+    settings that are not given, and refuses any that differ from its own. A run whose weights or checkpoint
+    are damaged is trained again from the start.
     """
     job, reporter = Job(cache, {**(settings or {}), **more}, out), Reporter(progress)
     run = job.run(reporter)
@@ -81,13 +85,16 @@ class Job:
 
     def run(self, reporter: Reporter) -> Run:
         """Train what is left, without reading the test classes."""
-        if is_run(self.path) and (run := open_run(self.path)).finished:
+        if is_run(self.path) and (run := open_run(self.path)).finished and not run.damage():
             self._require_same(run)
             reporter.say(f"{self.path} is already trained.")
             return run
         model, plan = self.model(), self.plan  # a head that cannot be built leaves no folder
         with hold_run(self.path, self.record) as run:
             self._require_same(run)
+            if damage := run.damage():
+                folder = run.set_aside()
+                reporter.say(f"{damage} The run is trained again, and its old files are now in {folder}.")
             if run.finished:
                 return run
             for note in plan.notes:
@@ -130,17 +137,19 @@ class Job:
             data=fingerprint(cache, plan.train, plan.val),
             layers={kind: dict(settings) for kind, settings in inputs.layers.items()},
             shapes={name: list(shape) for name, shape in inputs.shapes.items()},
+            code=code_hash(METHODS[self.settings.method]),
         )
 
     def _require_same(self, run: Run) -> None:
         have, want = _identity(run.record), _identity(self.record)
         if have["settings"] != want["settings"]:
             raise _other_run(run, schema.differences(have["settings"], want["settings"]))
+        run.require_same_code()
         if have != want:
             raise FsarError(
                 f"The run {run.path} was trained on other videos, features or views than "
                 f"{self.cache.location} has now. Choose another --out, or score the run on this "
-                f"cache with `fsar eval {run.path} --cache {self.cache.location}`."
+                f"cache with `{fsar_command('eval', run.path, '--cache', self.cache.location)}`."
             )
 
 
@@ -167,7 +176,7 @@ def _other_run(run: Run, difference: str) -> FsarError:
 
 
 def _identity(record: Record) -> dict[str, Any]:
-    """All that decides a run's weights."""
+    """All that decides a run's weights, besides the code of its head."""
     return {
         "settings": resolve(record.settings).flat(),
         "layers": record.layers,  # int8 patches, say, can be scored by any run, but train to other weights
@@ -177,7 +186,8 @@ def _identity(record: Record) -> dict[str, Any]:
 
 
 def _folder_name(record: Record) -> str:
-    digest = hashlib.sha256(json.dumps(_identity(record), sort_keys=True).encode()).hexdigest()
+    identity = _identity(record) | ({"code": record.code} if record.code else {})
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return re.sub(r"[^\w.-]+", "-", f"{record.dataset}-{record.settings['method']}-{digest[:8]}")
 
 

@@ -1,5 +1,6 @@
 """`fsar report`: what is on the page, for every method and whatever is missing."""
 
+import json
 import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -151,6 +152,45 @@ def test_classes_and_mistakes_are_ranked(trokens, tmp_path):
     assert "Class A run c7 25 c9 60 c0 100" in page.text
     assert "c7 taken for c150 75.0%" in page.text
     assert sum(tag == "td" for tag, _ in page.tags) == 199
+
+
+def test_only_an_unchanged_report_is_replaced(trokens, tmp_path):
+    out = tmp_path / "index.html"
+    page = report(trokens, out).read_text(encoding="utf-8")
+    fsar("report", trokens.path, "-o", out)
+    for mine in ("<h1>My notes on fsar</h1>", page.replace("</h1>", " (my remarks)</h1>")):
+        out.write_text(mine, encoding="utf-8")
+        assert "replaces only" in fsar("report", trokens.path, "-o", out, status=2).stderr
+        assert out.read_text(encoding="utf-8") == mine
+
+
+@pytest.mark.parametrize(
+    ("name", "keys", "value"),
+    [
+        ("metrics.json", ["curves"], [1]),
+        ("metrics.json", ["curves", "train/loss"], [1, 2]),
+        ("metrics.json", ["curves", "train/loss", 0, 1], "high"),
+        ("metrics.json", ["curves", "train/accuracy"], []),
+        ("metrics.json", ["curves", "val/ci95"], [[0, 1]]),
+        ("results.json", ["data"], []),
+        ("results.json", ["scores"], 3),
+        ("results.json", ["scores", 0, "accuracy"], None),
+        ("results.json", ["scores", 0, "confusion"], [[1]]),
+        ("run.json", ["settings"], {}),
+        ("run.json", ["plan"], {}),
+        ("run.json", ["cache"], 3),
+        ("run.json", ["layers"], {}),
+        ("run.json", ["shapes"], []),
+    ],
+)
+def test_a_misshapen_file_of_the_run_is_named(trokens, tmp_path, name, keys, value):
+    file = shutil.copytree(trokens.path, tmp_path / "run") / name
+    place = content = json.loads(file.read_text())
+    for key in keys[:-1]:
+        place = place[key]
+    place[keys[-1]] = value
+    file.write_text(json.dumps(content))
+    assert f"{file} is damaged" in fsar("report", file.parent, status=1).stderr
 
 
 def test_refusals_write_nothing(trokens, tmp_path):

@@ -1,0 +1,196 @@
+"""A hash of the code of a head of one's own, by which a run knows that its head has been edited.
+
+It covers the head, its bases, and the user's functions, classes and constants that they use, in whichever
+module. Comments, docstrings, layout, the rest of a script and installed libraries are no part of it.
+"""
+
+import ast
+import dis
+import hashlib
+import inspect
+import linecache
+import sys
+from collections.abc import Iterator
+from dataclasses import is_dataclass
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from fsar.train.parts.settings import HeadSettings
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+def is_built_in(head: type | None) -> bool:
+    return head is not None and head.__module__.startswith("fsar.")
+
+
+def code_hash(head: type) -> str | None:
+    """None for a built-in head. The hash does not depend on the name or the place of the head's file."""
+    if is_built_in(head):
+        return None
+    code = _Code(package=head.__module__.partition(".")[0])
+    code.add(head)
+    constants = {f"{name} = {value}" for name, value in code.constants if name not in code.counters}
+    return hashlib.sha256("\n".join(sorted(code.sources | constants)).encode()).hexdigest()
+
+
+class _Code:
+    """Collects all that the objects given to `add` lead to."""
+
+    def __init__(self, package: str) -> None:
+        self.sources: set[str] = set()
+        self.constants: set[tuple[str, str]] = set()
+        self.counters: set[str] = set()
+        """Names whose values the code changes as it runs."""
+        self._package = package
+        self._seen: dict[int, object] = {}
+
+    def add(self, value: Any) -> None:
+        if id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if isinstance(value, type):
+            if self._is_users(value.__module__):
+                self._add_class(value)
+            return
+        if isinstance(value, FunctionType) and self._is_users(value.__globals__.get("__name__", "")):
+            self._add_function(value)
+        for each in (type(value), *_held_by(value)):
+            self.add(each)
+
+    def _add_class(self, kind: type) -> None:
+        self.sources.add(f"class {kind.__name__}({', '.join(base.__name__ for base in kind.__bases__)})")
+        for base in kind.__bases__:
+            self.add(base)
+        for name, value in vars(kind).items():
+            special = name.startswith("__")
+            if not (special and is_dataclass(kind)) or name in ("__post_init__", "__call__"):
+                self.add(value)
+            if not special and not issubclass(kind, HeadSettings):  # a run records its settings itself
+                self._add_constant(name, value)
+
+    def _add_function(self, function: FunctionType) -> None:
+        code, module = function.__code__, _parse_file(function)
+        codes = list(_nested(code))
+        if definition := _definition(module, code):
+            self.sources.add(ast.unparse(definition))
+            for node in ast.walk(definition):
+                if isinstance(node, ast.AugAssign | ast.Global | ast.Nonlocal):
+                    target = getattr(node, "target", None)
+                    self.counters.update(getattr(node, "names", None) or [getattr(target, "attr", "")])
+        else:  # typed at a prompt, so there is no source
+            for each in codes:
+                literals = [value for value in each.co_consts if _is_constant(value)]
+                self.sources.add(f"{each.co_name} {each.co_code.hex()} {each.co_names} {literals}")
+        defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
+        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+        for name, value in [*defaults, *((name, cell.cell_contents) for name, cell in cells)]:
+            self.add(value)
+            self._add_constant(str(name), value)
+        steps = (step for each in codes for step in dis.get_instructions(each))
+        attributes = {name for each in codes for name in each.co_names}
+        for name in {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}:
+            self._add_global(name, function.__globals__, module, attributes, set())
+
+    def _add_global(
+        self, name: str, scope: dict[str, Any], module: ast.Module, attributes: set[str], seen: set[str]
+    ) -> None:
+        """`attributes` are those that may be read from it. `seen` has the names that are done."""
+        if name not in scope or (key := f"{id(scope)} {name}") in seen:
+            return
+        seen.add(key)
+        value = scope[name]
+        if isinstance(value, ModuleType):
+            for attribute in attributes if self._is_users(value.__name__) else ():
+                self._add_global(attribute, vars(value), ast.parse(""), attributes, seen)
+            return
+        self.add(value)
+        # What a list holds, or which device a text names, may differ from one process to the next.
+        assignments = list(_assignments(module, name))
+        if not assignments or type(value) in (int, float):
+            self._add_constant(name, value)
+        for assignment in assignments:
+            self.sources.add(ast.unparse(assignment))
+            for node in ast.walk(assignment):
+                if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                    self._add_global(node.id, scope, module, attributes, seen)
+
+    def _add_constant(self, name: str, value: object) -> None:
+        if _is_constant(value):
+            self.constants.add((name, repr(value)))
+
+    def _is_users(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        if package == self._package:
+            return True
+        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+        installed = "site-packages" in folders or "dist-packages" in folders
+        return not (installed or package == "fsar" or package in sys.stdlib_module_names)
+
+
+def _held_by(value: Any) -> list[Any]:
+    """What a container holds, or what a decorator wraps."""
+    if isinstance(value, dict | list | tuple):
+        return list(value.values() if isinstance(value, dict) else value)
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if isinstance(value, partial | cached_property):
+        return [value.func]
+    if isinstance(value, classmethod | staticmethod) or inspect.ismethod(value):
+        return [value.__func__]
+    return [inspect.getattr_static(value, "__wrapped__", None)]
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from _nested(each)
+
+
+@cache
+def _parse_file(function: FunctionType) -> ast.Module:
+    """The function's file or notebook cell. It is read once, since later edits do not change what runs."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    try:
+        module = ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return ast.parse("")
+    for node in ast.walk(module):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            texts = [each for each in node.body if isinstance(each, ast.Expr)]
+            texts = [each for each in texts if isinstance(each.value, ast.Constant)]
+            node.body = [each for each in node.body if each not in texts]
+        if isinstance(node, ast.ClassDef):
+            node.decorator_list = [
+                each for each in node.decorator_list if "register_head" not in ast.unparse(each)
+            ]
+    return module
+
+
+def _definition(module: ast.Module, code: CodeType) -> ast.AST | None:
+    """The source of a function, or of the whole class if it is a method."""
+    for parent in ast.walk(module):
+        for node in ast.iter_child_nodes(parent):
+            if isinstance(node, (*_FUNCTIONS, ast.Lambda)):
+                line = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+                if (getattr(node, "name", "<lambda>"), line) == (code.co_name, code.co_firstlineno):
+                    return parent if isinstance(parent, ast.ClassDef) else node
+    return None
+
+
+def _assignments(module: ast.Module, name: str) -> Iterator[ast.stmt]:
+    for node in module.body:
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if any(getattr(each, "id", None) == name for target in targets for each in ast.walk(target)):
+                yield node
