@@ -1,11 +1,16 @@
 """Run a sweep: train and score what is not done yet, and gather one table."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import socket
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from itertools import product
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from fsar.errors import FsarError, UsageError
+from fsar.jobs.pool import PoolSettings
 from fsar.jobs.sweep_plan import Task, plan_sweep
 from fsar.jobs.sweep_table import Entry, Table
 from fsar.train.data import pool_of
@@ -42,12 +47,7 @@ def run_sweep(
         if not done[key]:
             left.setdefault(cell.task.out, []).append(cell.task)
     reporter.say(f"{len({path for path, _ in tasks})} runs, {len(left)} of them still to do.")
-    if ray and left:
-        from fsar.jobs.cluster import map_tasks
-
-        results: Iterable[Results] = map_tasks(perform, list(left.values()))
-    else:
-        results = map(perform, left.values())
+    results = _perform_on_ray(left) if ray and left else map(perform, left.values())
     for count, result in enumerate(results, 1):
         done |= result
         for key, scores in result.items():
@@ -66,6 +66,27 @@ def run_sweep(
         for c in cells
     ]
     return Table(sweep, entries)
+
+
+def _perform_on_ray(runs: Mapping[Path, list[Task]]) -> Iterator[Results]:
+    """A worker is given runs only if it finds a file that the driver has just put beside them."""
+    from fsar.jobs.cluster import spread
+
+    out = next(iter(runs)).parent
+    out.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=out, prefix=".sweep-") as marker:
+        set_up = partial(_set_up_worker, Path(marker.name))
+        with closing(spread(set_up, runs.values(), PoolSettings())) as results:
+            yield from (result for _, result in results)
+
+
+def _set_up_worker(marker: Path, _cores: int) -> Callable[[Sequence[Task]], Results]:
+    if not marker.exists():
+        raise FsarError(
+            f"A worker on {socket.gethostname()} does not see {marker.parent} as the driver does, so its "
+            "runs would be lost. Name an --out on a disk that every node mounts at that path."
+        )
+    return perform
 
 
 def perform(tasks: Sequence[Task]) -> Results:

@@ -216,14 +216,35 @@ def test_a_late_node_is_used_and_the_job_outlasts_it_and_a_killed_actor(cluster,
     place.assert_undisturbed(calm)
 
 
+def test_a_sweep_into_a_folder_that_a_node_lacks_is_refused(place):
+    out = place.folder / "on-the-driver"
+    out.mkdir()
+    hide = hiding(out)
+    make_cache(place.cache)
+    file = place.folder / "sweep.toml"
+    file.write_text('[[row]]\nname = "frozen"\nsettings = {method = "clip-freeze"}\n')
+    with closing(Cluster()) as cluster:
+        cluster.start_head("--num-cpus=0", "--num-gpus=0", "--include-dashboard=false")
+        cluster.add_node(1, wrapper=hide)
+        arguments = ["sweep", file, "--cache", place.cache, "--out", out, "--ray"]
+        run = place.run(fsar, *arguments, variables=cluster.variables)
+        assert f"does not see {out} as the driver does" in run.refusal()
+    assert (run.stdout, list(out.iterdir())) == ("", [])
+
+
+def hiding(folder):
+    """The start of a command that finds `folder` empty."""
+    hide = ["unshare", "-rm", "sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"', str(folder)]
+    if subprocess.run(["env", *hide, "true"], capture_output=True).returncode:
+        pytest.skip("needs a mount namespace")
+    return hide
+
+
 def test_a_node_that_lacks_the_cache_the_videos_or_the_weights(cluster, place, calm, tiny):
     hidden = place.folder / "on-the-head"
     other = calm.like(hidden)
     (hidden / "dino").symlink_to(tiny.dino)
-    hide = ["unshare", "-rm", "sh", "-ec", 'mount -t tmpfs none "$0"; exec "$@"', str(hidden)]
-    if subprocess.run(["env", *hide, "true"], capture_output=True).returncode:
-        pytest.skip("needs a mount namespace")
-    node = cluster.add_node(2, wrapper=hide)
+    node = cluster.add_node(2, wrapper=hiding(hidden))
     try:
         for flags, words in [
             (["--cache", other.cache], f"does not see the cache {other.cache}"),
