@@ -9,11 +9,13 @@ from typing import Self
 from rich import progress as bars
 from rich.console import Console
 
+from fsar.terminal import LAYOUT, printable
+
 _SECONDS_BETWEEN_LINES = 15.0
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message, LAYOUT), file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -60,4 +62,4 @@ class Progress:
         if self._first and self._first[1] < self._done < self._total:
             each = (time.monotonic() - self._first[0]) / (self._done - self._first[1])
             parts.append(f"{timedelta(seconds=round(each * (self._total - self._done)))} left")
-        return ", ".join([*parts, note] if note else parts)
+        return printable(", ".join([*parts, note] if note else parts))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from fsar.jobs.commands.base import Command
+from fsar.jobs.commands.base import Command, echo
 
 
 @click.command("demo", cls=Command)
@@ -17,5 +17,5 @@ def demo_command(out: Path, clips: int, steps: int | None) -> None:
 
     demo = run_demo(out, clips_per_class=clips, steps=steps)
     for run in demo.runs:
-        click.echo("\n".join(map(str, run.results)))
-    click.echo(f"A clip's points and trails: {demo.picture}\nThe report: {demo.page}")
+        echo("\n".join(map(str, run.results)))
+    echo(f"A clip's points and trails: {demo.picture}\nThe report: {demo.page}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
 from fsar.jobs.commands.train import cache_option, given_settings, head_options, machine_options, options
 from fsar.jobs.tables import to_markdown
 
@@ -69,14 +69,14 @@ def evaluate(
     if as_json:
         print_json([score.to_json(by_class=by_class) for score in scores])
         return
-    click.echo("\n".join(map(str, scores)))
+    echo("\n".join(map(str, scores)))
     if by_class:
         columns = [score.by_class for score in scores]
         header = ["Class", *(f"{score.ways}-way {score.shots}-shot" for score in scores)]
         rows = [
             [name, *(f"{c[name]:.1f}" if name in c else "" for c in columns)] for name in scores[0].classes
         ]
-        click.echo("\n" + to_markdown(header, rows), nl=False)
+        echo("\n" + to_markdown(header, rows), nl=False)
 
 
 @click.command(cls=Command)
@@ -102,6 +102,4 @@ def compare(a: str, b: str, cache: str, as_json: bool, **flags: Any) -> None:
         return
     for each in comparisons:
         verdict = "" if abs(each.difference) > each.ci95 else ", which is within the noise"
-        click.echo(
-            f"A  {each.a}\nB  {each.b}\nA − B = {each.difference:+.2f} ± {each.ci95:.2f} points{verdict}"
-        )
+        echo(f"A  {each.a}\nB  {each.b}\nA − B = {each.difference:+.2f} ± {each.ci95:.2f} points{verdict}")

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from fsar.errors import UsageError
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
+from fsar.terminal import printable
 
 
 @click.command("info", cls=Command)
@@ -30,7 +31,7 @@ def info_command(cache: str, videos: bool, stats: bool, layer: str | None, as_js
     if as_json:
         print_json(summary)
     else:
-        click.echo("\n".join(_lines(summary)))
+        echo("\n".join(_lines(summary)))
 
 
 def _lines(summary: dict[str, Any]) -> list[str]:
@@ -51,8 +52,13 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         lines.append(f"{name}: {shown}" + (f" ({left} videos left)" if left else ""))
     lines += [f"An unfinished --redo of {name} waits beside the old layer." for name in summary["redoing"]]
     lines += [f"failed {each['id']}: {each['reason']}" for each in summary["failed"]]
-    lines += ["{row}\t{split}\t{label}\t{id}".format(**row) for row in summary.get("rows", ())]
-    return lines + (_statistics_lines(summary["stats"]) if "stats" in summary else [])
+    rows = [[row[key] for key in ("row", "split", "label", "id")] for row in summary.get("rows", ())]
+    statistics = _statistics_lines(summary["stats"]) if "stats" in summary else []
+    return [
+        *map(printable, lines),
+        *("\t".join(printable(str(cell)) for cell in row) for row in rows),
+        *map(printable, statistics),
+    ]
 
 
 def _statistics_lines(stats: dict[str, Any]) -> list[str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from fsar.jobs.commands.base import Command
+from fsar.jobs.commands.base import Command, echo
 
 
 @click.command("report", cls=Command)
@@ -19,4 +19,4 @@ def report_command(runs: tuple[Path, ...], out: Path | None, cache: str | None) 
     """Write one HTML page of the runs' scores, curves, confusions, alignments and attention."""
     from fsar.jobs.pictures.report import report
 
-    click.echo(report(runs, out, cache))
+    echo(report(runs, out, cache))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from fsar.jobs.commands.base import Command
+from fsar.jobs.commands.base import Command, echo
 
 
 @click.command("show", cls=Command)
@@ -18,4 +18,4 @@ def show_command(cache: str, video_id: str, out: Path, variant: str | None) -> N
     """Draw a video's clusters, points and trails. `fsar info CACHE --videos` lists the ids."""
     from fsar.jobs.pictures.show import show
 
-    click.echo(show(cache, video_id, out, variant=variant))
+    echo(show(cache, video_id, out, variant=variant))

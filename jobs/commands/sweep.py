@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fsar.errors import FsarError
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
 from fsar.jobs.commands.evaluate import Numbers
 from fsar.jobs.commands.train import given_settings, machine_options, set_option
 from fsar.jobs.tables import FORMATS
@@ -58,12 +58,12 @@ def sweep(
         lines = (
             "{:<6} {run}  {row}, {data}".format("done" if run["done"] else "to do", **run) for run in runs
         )
-        return print_json(runs) if as_json else click.echo("\n".join(lines))
+        return print_json(runs) if as_json else echo("\n".join(lines))
     table = run_sweep(file, settings=settings, ray=ray, progress=True, **places)
     if as_json:
         print_json(table.records)
     else:
-        click.echo(table.render(style), nl=False)
+        echo(table.render(style), nl=False)
     if table.failures:
         raise FsarError("\n".join(table.failures))
     return None

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -89,4 +89,4 @@ def train(
     if as_json:
         print_json([score.to_json() | {"run": str(run.path)} for score in run.results])
     else:
-        click.echo("\n".join([f"Run: {run.path}", *map(str, run.results)]))
+        echo("\n".join([f"Run: {run.path}", *map(str, run.results)]))

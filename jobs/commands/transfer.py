@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
 from fsar.stores.listing import SPLITS
 
 _file = click.argument("file", type=click.Path(path_type=Path), metavar="FILE.h5")
@@ -30,7 +30,7 @@ def export_command(
     if as_json:
         return print_json(asdict(done))
     state = "" if done.complete else " The cache is unfinished, and so is the file."
-    return click.echo(
+    return echo(
         f"{done.file} holds {done.videos} videos ({', '.join(done.layers)}), {decimal(done.bytes)}.{state}"
     )
 
@@ -52,6 +52,6 @@ def import_command(file: Path, cache: str, as_json: bool) -> None:
     state = (
         "" if done.complete else " The cache is unfinished: import its other parts, or run `fsar extract`."
     )
-    return click.echo(
+    return echo(
         f"{done.cache} holds the file's {done.videos} videos; {done.imported} were imported now.{state}"
     )

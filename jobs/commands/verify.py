@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, print_json
 
 if TYPE_CHECKING:
     from fsar.stores.verify import Verdict
@@ -27,7 +27,7 @@ def verify_command(cache: str, repair: bool, as_json: bool) -> None:
     if as_json:
         print_json(asdict(verdict))
     else:
-        click.echo("\n".join(_lines(verdict)))
+        echo("\n".join(_lines(verdict)))
     if verdict.damage:
         raise click.exceptions.Exit(1)
 
