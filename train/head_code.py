@@ -11,6 +11,7 @@ import inspect
 import linecache
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -85,8 +86,7 @@ class _Code:
                 literals = [value for value in each.co_consts if _is_constant(value)]
                 self.sources.add(f"{each.co_name} {each.co_code.hex()} {each.co_names} {literals}")
         defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        for name, value in [*defaults, *((name, cell.cell_contents) for name, cell in cells)]:
+        for name, value in [*defaults, *_closure(function)]:
             self.add(value)
             self._add_constant(str(name), value)
         steps = (step for each in codes for step in dis.get_instructions(each))
@@ -141,6 +141,12 @@ def _held_by(value: Any) -> list[Any]:
     if isinstance(value, classmethod | staticmethod) or inspect.ismethod(value):
         return [value.__func__]
     return [inspect.getattr_static(value, "__wrapped__", None)]
+
+
+def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            yield name, cell.cell_contents
 
 
 def _is_constant(value: object) -> bool:

@@ -109,6 +109,17 @@ def test_the_hash_follows_what_the_head_computes(load, old, new, changes):
     assert (code_hash(load()) != code_hash(load(old, new))) == changes
 
 
+def test_heads_that_one_function_makes_differ_by_its_arguments():
+    def made(scale):
+        class Scaled(fsar.Head):
+            def score(self, prototypes, query, text):
+                return scale * query
+
+        return code_hash(Scaled)
+
+    assert made(1) == made(1) != made(2)
+
+
 def test_a_head_without_a_file_has_a_hash_too():
     def typed(sign):
         scope = {"__name__": "__main__", "fsar": fsar}
