@@ -47,9 +47,12 @@ def read_row(location: Location, path: str, array: str, spec: ArraySpec, row: in
     return out
 
 
-def require_index(location: Location, key: str) -> None:
-    """Refuse a shard whose rows can no longer be found."""
-    _read_object(location, key, lambda file: _CUT if _read_index(file) is None else None)
+def read_shard_bytes(location: Location, key: str) -> bytes:
+    """A whole shard as it is stored. One whose rows can no longer be found is refused."""
+    shard = location.get(key)
+    if shard is None or _read_index(BytesIO(shard)) is None:
+        raise DamagedChunk(location, key, _MISSING if shard is None else _CUT)
+    return shard
 
 
 def read_shard(
@@ -79,7 +82,13 @@ def read_sound_shard(
 def read_constant(location: Location, path: str, name: str, spec: ArraySpec) -> NDArray[Any]:
     out = np.empty(spec.shape, spec.dtype)
     key = chunk_key(path, name, 0, len(spec.shape))
-    _read_object(location, key, lambda file: None if _read_at(file, 0, out, check=True) else _MISMATCH)
+
+    def read(file: RawIOBase) -> str | None:
+        if not _read_at(file, 0, out, check=True):
+            return _MISMATCH
+        return None if spec.checksum in (None, checksum(out)) else "other values have replaced it"
+
+    _read_object(location, key, read)
     return out
 
 

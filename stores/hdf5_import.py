@@ -93,7 +93,9 @@ def _write_constants(writer: CacheWriter, export: Export) -> None:
                 values[layer.path, "text"] = np.stack([text[each.name] for each in ours.classes])
     writer.save()
     for (path, name), value in values.items():
-        writer.commit(Commit(constants={path: {name: write_constant(writer.location, path, name, value)}}))
+        with writer.location.writing(writer.holder):
+            spec = write_constant(writer.location, path, name, value)
+        writer.commit(Commit(constants={path: {name: spec}}))
 
 
 def _write_rows(writer: CacheWriter, export: Export, sources: dict[str, dict[int, int]]) -> set[int]:
@@ -103,13 +105,13 @@ def _write_rows(writer: CacheWriter, export: Export, sources: dict[str, dict[int
 
     def write(shard: list[int]) -> None:
         commit = Commit()
-        writer.location.require_holder(writer.holder)
         for name, source in sources.items():
             if rows := [row for row in shard if row in source]:
                 keep_others = shard[0] // SHARD_ROWS in started[name]
                 for array in layers[name].arrays:
                     values = dict(zip(rows, export.read(name, array, [source[r] for r in rows]), strict=True))
-                    write_shard(writer.location, name, array, values, keep_others=keep_others)
+                    with writer.location.writing(writer.holder):
+                        write_shard(writer.location, name, array, values, keep_others=keep_others)
                 commit.written[name] = rows
         with committing:
             writer.commit(commit)

@@ -7,13 +7,13 @@ import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from io import FileIO, RawIOBase
 from pathlib import Path
 from typing import Any, TypeVar
 
 from fsar.errors import CacheError, UsageError
-from fsar.files import flush, replacing
+from fsar.files import replacing
 
 LOCK = "lock/zarr.json"
 
@@ -29,7 +29,7 @@ def group_document(attributes: Mapping[str, Any]) -> bytes:
 
 class Location(ABC):
     url: str
-    """An absolute path or an `s3://` address. Zarr opens either."""
+    """An absolute path or an `s3://` address."""
 
     def __str__(self) -> str:
         return self.url
@@ -61,19 +61,11 @@ class Location(ABC):
         """Every object below a prefix, relative to it."""
 
     @abstractmethod
-    def sync(self, key: str) -> None:
-        """Make an object that Zarr wrote survive a loss of power."""
-
-    @abstractmethod
     def free_bytes(self) -> float: ...
 
     @abstractmethod
     def lock(self, holder: str) -> AbstractContextManager[None]:
         """Be the only writer, or raise `busy()`. A holder that dies leaves nothing to clear."""
-
-    def zarr_store(self) -> AbstractContextManager[Any]:
-        """What Zarr opens to write here. Within the context, its failures are OSError or CacheError."""
-        return nullcontext(self.url)
 
     def each(self, action: Callable[[str], _T], keys: Iterable[str]) -> list[_T]:
         """Act on many objects, several at once where each costs a round trip."""
@@ -100,11 +92,9 @@ class Location(ABC):
         if (self.attributes(LOCK) or {}).get("holder") != holder:
             raise CacheError(f"Another job has taken over {self}, so this one stops. Let that one finish.")
 
-    @contextmanager
-    def writing(self, holder: str) -> Iterator[None]:
-        """Around a worker's writes, which may begin only while its driver holds the lock."""
-        self.require_holder(holder)
-        yield
+    @abstractmethod
+    def writing(self, holder: str) -> AbstractContextManager[None]:
+        """Around a worker's writes: they begin only under its driver's lock, and never undo a later job's."""
 
     def busy(self) -> CacheError:
         return CacheError(f"Another job is writing to {self}. Wait for it to end, then run this again.")
@@ -148,10 +138,6 @@ class Folder(Location):
     def keys(self, prefix: str) -> list[str]:
         top = str(self.root / prefix)
         return [f"{folder}/{name}"[len(top) + 1 :] for folder, _, names in os.walk(top) for name in names]
-
-    def sync(self, key: str) -> None:
-        flush(self.root / key)
-        flush((self.root / key).parent)
 
     def free_bytes(self) -> float:
         return shutil.disk_usage(next(p for p in (self.root, *self.root.parents) if p.exists())).free

@@ -5,20 +5,22 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from io import RawIOBase
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pooch
 
 from fsar.errors import CacheError, UsageError
 from fsar.stores.location import LOCK, Location
-from fsar.stores.s3_client import CONNECTIONS, Client, zarr_filesystem
+from fsar.stores.s3_client import ATTEMPTS, CONNECTIONS, Client, ConditionFailed
 from fsar.stores.s3_lease import Lease
 from fsar.stores.s3_reading import Copies, RangedFile
 
 _T = TypeVar("_T")
 _DELETED_AT_ONCE = 1000
+_WRITING_FOR: ContextVar[str | None] = ContextVar("holder", default=None)
 
 
 class Bucket(Location):
@@ -52,7 +54,10 @@ class Bucket(Location):
         return self._copies is not None
 
     def put(self, key: str, value: bytes) -> None:
-        self._client.call("put_object", Key=self._prefix + key, Body=value)
+        if holder := _WRITING_FOR.get():
+            self._put_for(holder, self._prefix + key, value)
+        else:
+            self._client.call("put_object", Key=self._prefix + key, Body=value)
         self._refresh()
 
     def copy(self, source: str, target: str) -> None:
@@ -85,9 +90,6 @@ class Bucket(Location):
         top = self._below(prefix)
         return [key.removeprefix(top) for key in self._client.objects(top) if not key.endswith("/")]
 
-    def sync(self, key: str) -> None:
-        self._refresh()
-
     def free_bytes(self) -> float:
         return math.inf
 
@@ -96,11 +98,12 @@ class Bucket(Location):
             return list(threads.map(action, keys))
 
     @contextmanager
-    def zarr_store(self) -> Iterator[Any]:
-        from zarr.storage import FsspecStore
-
-        with self._client.explaining():
-            yield FsspecStore(zarr_filesystem(), path=self.url.removeprefix("s3://"))
+    def writing(self, holder: str) -> Iterator[None]:
+        token = _WRITING_FOR.set(holder)
+        try:
+            yield
+        finally:
+            _WRITING_FOR.reset(token)
 
     @contextmanager
     def lock(self, holder: str) -> Iterator[None]:
@@ -118,6 +121,35 @@ class Bucket(Location):
         """The holder renews its lease here, so that nobody can take over before the write that follows."""
         if not (self._lease and self._lease.holder == holder and self._lease.renew()):
             super().require_holder(holder)
+
+    def _put_for(self, holder: str, key: str, value: bytes) -> None:
+        """Write so that, however late the request arrives, it cannot replace what a later job wrote.
+
+        The ETag is read before the lock is checked. Any later job's write comes after both and changes the
+        ETag, so the server refuses this one.
+        """
+        for _ in range(ATTEMPTS):
+            try:
+                before = self._client.call("head_object", Key=key)["ETag"]
+            except FileNotFoundError:
+                before = None
+            super().require_holder(holder)
+            after = self._client.put_if(key, value, before)
+            if after and (after != before or self._put_as_multipart(key, value, after)):
+                return
+        raise self.busy()
+
+    def _put_as_multipart(self, key: str, value: bytes, etag: str) -> bool:
+        """Change the ETag of an object that was replaced by equal bytes: a multipart upload has another."""
+        call = self._client.call
+        upload = {"Key": key, "UploadId": call("create_multipart_upload", Key=key)["UploadId"]}
+        part = {"PartNumber": 1, "ETag": call("upload_part", **upload, PartNumber=1, Body=value)["ETag"]}
+        try:
+            call("complete_multipart_upload", **upload, MultipartUpload={"Parts": [part]}, IfMatch=etag)
+        except (ConditionFailed, FileNotFoundError):
+            call("abort_multipart_upload", **upload)
+            return False
+        return True
 
     def _below(self, prefix: str) -> str:
         return f"{self._prefix}{prefix}/" if prefix else self._prefix

@@ -1,9 +1,8 @@
-"""Requests to one S3 bucket through s3fs, by exact key: no globbing, and no listing is remembered."""
+"""Requests to one S3 bucket through botocore, and their failures as messages that say what to do."""
 
-import asyncio
-import atexit
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,21 +10,14 @@ from typing import Any
 from fsar.errors import CacheError
 
 try:
-    import aiohttp
-    import botocore.exceptions as boto  # type: ignore[import-untyped]
-    import fsspec.asyn
-    import s3fs
+    import botocore.config
+    import botocore.session
+    from botocore import exceptions
 except ImportError as error:
-    raise CacheError("A cache on S3 needs s3fs. Install it with `pip install 'fsar[s3]'`.") from error
+    raise CacheError("A cache on S3 needs botocore. Install it with `pip install 'fsar[s3]'`.") from error
 
 CONNECTIONS = 16
-_OPTIONS = {
-    "use_listings_cache": False,
-    "skip_instance_cache": True,
-    "config_kwargs": {"max_pool_connections": CONNECTIONS + 4},  # the lock's heartbeat never queues
-}
-_ATTEMPTS = 3
-_BROKEN_OFF = (aiohttp.ClientError, boto.BotoCoreError, asyncio.TimeoutError)
+ATTEMPTS = 3
 
 
 class ConditionFailed(Exception):
@@ -37,98 +29,98 @@ class Fetched:
     body: bytes
     etag: str
     size: int
-    """Of the whole object, of which `body` may be a range."""
+    """The size of the whole object, of which `body` may be a range."""
 
 
+@dataclass(frozen=True)
 class Client:
     """Raises FileNotFoundError for a missing key, ConditionFailed, and CacheError for all else."""
 
-    def __init__(self, bucket: str) -> None:
-        self.bucket = bucket
+    bucket: str
 
     def call(self, method: str, **arguments: Any) -> dict[str, Any]:
-        with self.explaining():
-            return dict(filesystem().call_s3(method, Bucket=self.bucket, **arguments))
+        with self._explaining() as s3:
+            return dict(getattr(s3, method)(Bucket=self.bucket, **arguments))
 
     def fetch(self, key: str, **arguments: str) -> Fetched:
-        with self.explaining():
-            fetched: Fetched = fsspec.asyn.sync(filesystem().loop, self._fetch, key, arguments)
-            return fetched
+        with self._explaining() as s3:
+            for _ in range(ATTEMPTS - 1):  # botocore repeats a request, but not a body that breaks off
+                with suppress(exceptions.ResponseStreamingError, exceptions.IncompleteReadError):
+                    return _fetch(s3, Bucket=self.bucket, Key=key, **arguments)
+            return _fetch(s3, Bucket=self.bucket, Key=key, **arguments)
+
+    def put_if(self, key: str, body: bytes, etag: str | None) -> str | None:
+        """Write if the object has this ETag (None: if there is no object). Gives the new ETag, or None."""
+        condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
+        try:
+            return str(self.call("put_object", Key=key, Body=body, **condition)["ETag"])
+        except (ConditionFailed, FileNotFoundError):
+            return None
 
     def pages(self, prefix: str, **arguments: str) -> Iterator[dict[str, Any]]:
-        while True:
-            page = self.call("list_objects_v2", Prefix=prefix, **arguments)
-            yield page
-            if not page.get("IsTruncated"):
-                return
-            arguments["ContinuationToken"] = page["NextContinuationToken"]
+        with self._explaining() as s3:
+            yield from s3.get_paginator("list_objects_v2").paginate(
+                Bucket=self.bucket, Prefix=prefix, **arguments
+            )
 
     def objects(self, prefix: str) -> dict[str, dict[str, Any]]:
         """The `ETag` and `Size` of each key that starts with `prefix`."""
         return {each["Key"]: each for page in self.pages(prefix) for each in page.get("Contents", ())}
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def _explaining(self) -> Iterator[Any]:
         where = f"s3://{self.bucket}"
         try:
-            yield
-        except (boto.NoCredentialsError, boto.PartialCredentialsError, boto.ProfileNotFound) as error:
-            raise CacheError(
-                f"There are no credentials for {where} ({error}). Set AWS_ACCESS_KEY_ID and "
-                "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, on every machine that uses the cache."
-            ) from error
-        except boto.ParamValidationError as error:
-            raise CacheError(f"{where} is no bucket's name. Write s3://BUCKET/FOLDER.") from error
-        except (OSError, *_BROKEN_OFF) as error:
-            code = _code(error)
-            if code == "NoSuchKey":
-                raise
+            yield _connect(os.getpid())
+        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+            reason, code = " ".join(str(error).split()).rstrip("."), _code(error)
+            if code in ("NoSuchKey", "404"):
+                raise FileNotFoundError(reason) from error
             if code in ("PreconditionFailed", "ConditionalRequestConflict"):
                 raise ConditionFailed from error
-            if code == "NoSuchBucket":
-                raise CacheError(f"There is no bucket {where}. Check its name, or make it first.") from error
-            advice = (
-                "Check the credentials, and that they may list, read, write and delete there."
-                if isinstance(error, PermissionError)
-                else "Check the connection and AWS_ENDPOINT_URL, then run the same command again."
-            )
-            reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            raise CacheError(f"A request to {where} failed: {reason}. {advice}") from error
+            raise CacheError(f"A request to {where} failed: {reason}. {_advice(error)}") from error
 
-    async def _fetch(self, key: str, arguments: dict[str, str], attempts: int = _ATTEMPTS) -> Fetched:
-        try:
-            reply = await filesystem()._call_s3("get_object", Bucket=self.bucket, Key=key, **arguments)
-        except OSError as error:
-            if _code(error) == "InvalidRange":  # as any range of an empty object is
-                return Fetched(b"", "", 0)
-            raise
-        try:
-            body = await reply["Body"].read()
-        except _BROKEN_OFF:  # botocore tries a request again, but not a body that breaks off
-            if attempts == 1:
-                raise
-            return await self._fetch(key, arguments, attempts - 1)
-        finally:
-            reply["Body"].close()
-        return Fetched(body, reply["ETag"], int(reply.get("ContentRange", f"/{len(body)}").split("/")[1]))
+
+def _advice(error: Exception) -> str:
+    match error:
+        case (
+            exceptions.NoCredentialsError()
+            | exceptions.PartialCredentialsError()
+            | exceptions.ProfileNotFound()
+        ):
+            return "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, on every machine."
+        case exceptions.ParamValidationError() if "Unknown parameter" in str(error):
+            return "This botocore is too old. Upgrade it with `pip install 'fsar[s3]'`."
+        case exceptions.ParamValidationError():
+            return "Write s3://BUCKET/FOLDER."
+        case exceptions.ClientError() if _code(error) == "NoSuchBucket":
+            return "Check the bucket's name, or make it first."
+        case exceptions.ClientError() if error.response["ResponseMetadata"]["HTTPStatusCode"] < 500:
+            return "Check the credentials, and that they may list, read, write and delete there."
+    return "Check the connection and AWS_ENDPOINT_URL, then run the same command again."
 
 
 @cache
-def filesystem() -> Any:
-    return s3fs.S3FileSystem(**_OPTIONS)
+def _connect(_process: int) -> Any:
+    """One client for each process: threads may share its connections, but a forked process may not."""
+    # With spare connections and short timeouts, renewing the lease does not wait until it has run out.
+    config = botocore.config.Config(max_pool_connections=CONNECTIONS + 4, connect_timeout=5, read_timeout=15)
+    try:
+        return botocore.session.get_session().create_client("s3", config=config)
+    except ValueError as error:
+        raise CacheError(f"S3 cannot be reached ({error}). Check AWS_ENDPOINT_URL.") from error
 
 
-@cache
-def zarr_filesystem() -> Any:
-    """Zarr needs one that lives on its own event loop, and leaves closing it to us."""
-    from zarr.core.sync import sync
+def _fetch(s3: Any, **arguments: str) -> Fetched:
+    try:
+        reply = s3.get_object(**arguments)
+    except exceptions.ClientError as error:
+        if _code(error) == "InvalidRange":  # as any range of an empty object is
+            return Fetched(b"", "", 0)
+        raise
+    body = reply["Body"].read()
+    return Fetched(body, reply["ETag"], int(reply.get("ContentRange", f"/{len(body)}").split("/")[1]))
 
-    opened = s3fs.S3FileSystem(asynchronous=True, **_OPTIONS)
-    session = sync(opened.set_session())
-    atexit.register(lambda: sync(session.close()))
-    return opened
 
-
-def _code(error: BaseException) -> str | None:
-    cause = error.__cause__
-    return str(cause.response["Error"].get("Code")) if isinstance(cause, boto.ClientError) else None
+def _code(error: Exception) -> str | None:
+    return error.response["Error"].get("Code") if isinstance(error, exceptions.ClientError) else None

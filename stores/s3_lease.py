@@ -15,11 +15,12 @@ from typing import Any
 from fsar.errors import CacheError
 from fsar.progress import say
 from fsar.stores.location import group_document
-from fsar.stores.s3_client import Client, ConditionFailed
+from fsar.stores.s3_client import Client
 
 SECONDS = 30.0
 _BEATS = 10
 """Within the length of a lease."""
+_WRONG_ETAG = f'"{"0" * 32}"'
 
 
 class Lease:
@@ -45,12 +46,13 @@ class Lease:
             self._etag = etag
         if not self.renew():
             return False
-        if self._put(self.holder, None):
-            self._put(None, None)
-            raise CacheError(
-                f"The server of s3://{self._client.bucket} ignores conditional writes (If-None-Match), so "
-                "two jobs could damage a cache there. Upgrade it, or write to a folder and copy that there."
-            )
+        for header, wrong in {"If-None-Match": None, "If-Match": _WRONG_ETAG}.items():
+            if self._put(self.holder, wrong):
+                self._put(None, self._etag)
+                raise CacheError(
+                    f"The server of s3://{self._client.bucket} ignores conditional writes ({header}), so two "
+                    "jobs could damage a cache there. Upgrade it, or write to a folder and copy that there."
+                )
         return True
 
     def renew(self) -> bool:
@@ -86,12 +88,9 @@ class Lease:
 
     def _put(self, holder: str | None, over: str | None) -> bool:
         body = group_document({"holder": holder, "seconds": SECONDS, "beat": uuid.uuid4().hex})
-        condition = {"IfMatch": over} if over else {"IfNoneMatch": "*"}
-        try:
-            self._etag = self._client.call("put_object", Key=self._key, Body=body, **condition)["ETag"]
-        except (ConditionFailed, FileNotFoundError):
-            return False
-        return True
+        etag = self._client.put_if(self._key, body, over)
+        self._etag = etag or self._etag
+        return etag is not None
 
     def _look(self) -> tuple[str | None, dict[str, Any]]:
         try:

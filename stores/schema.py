@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,8 @@ class ArraySpec:
 
     shape: tuple[int, ...]
     dtype: str
+    checksum: int | None = field(default=None, compare=False, repr=False)
+    """The CRC-32C of a constant's values, where the index has one. It tells a constant from another."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", tuple(int(size) for size in self.shape))

@@ -1,15 +1,20 @@
-"""Create arrays and write shards, through Zarr. What is written here counts only once it is committed."""
+"""Create arrays and write shards. What is written here counts only once it is committed.
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+Zarr encodes each object in memory, and `Location` stores it. Zarr is never given a path, in which it would
+read `::` and the like as the syntax of a URL.
+"""
+
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.buffer.cpu import Buffer
 from zarr.codecs import Crc32cCodec
 
-from fsar.stores.chunks import require_index
+from fsar.stores.chunks import DamagedChunk, checksum, read_shard_bytes
 from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import Layer, runs
 from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
@@ -23,60 +28,64 @@ def lay_out(location: Location, layer: Layer, rows: int) -> None:
 
 def documents(layer: Layer, rows: int) -> dict[str, bytes]:
     """Each `zarr.json` of a layer by its key, the group's last."""
-    arrays = {
-        name: _metadata(
-            spec.dtype, shape=(rows, *spec.shape), chunks=(1, *spec.shape), shards=(SHARD_ROWS, *spec.shape)
-        )
-        for name, spec in layer.arrays.items()
-    } | {name: _constant_metadata(spec) for name, spec in layer.constants.items()}
+    arrays = {name: _InMemoryArray(spec, rows) for name, spec in layer.arrays.items()}
+    arrays |= {name: _InMemoryArray(spec) for name, spec in layer.constants.items()}
     group = {f"{layer.path}/zarr.json": group_document(layer.settings)}
-    return {f"{layer.path}/{name}/zarr.json": document for name, document in arrays.items()} | group
+    return {f"{layer.path}/{name}/zarr.json": each.metadata() for name, each in arrays.items()} | group
 
 
 def write_shard(
     location: Location, path: str, array: str, values: Mapping[int, NDArray[Any]], *, keep_others: bool
 ) -> None:
     """Write rows of one shard. The object is replaced whole, so a crash never harms its other rows."""
-    with _open(location, f"{path}/{array}") as target:
-        key = chunk_key(path, array, min(values) // SHARD_ROWS, target.ndim)
-        if keep_others:
-            require_index(location, key)
-        else:
-            location.delete(key)  # Zarr would read it first, and it may be damaged
-        for start, stop in runs(values):
-            target[start:stop] = np.stack([values[row] for row in range(start, stop)])
-    location.sync(key)
+    spec, shard = _stored_spec(location, f"{path}/{array}/zarr.json"), min(values) // SHARD_ROWS
+    key, first = chunk_key(path, array, shard, len(spec.shape) + 1), shard * SHARD_ROWS
+    encoder = _InMemoryArray(spec, SHARD_ROWS, read_shard_bytes(location, key) if keep_others else None)
+    for start, stop in runs(values):
+        encoder.array[start - first : stop - first] = np.stack([values[row] for row in range(start, stop)])
+    location.put(key, encoder.data())
 
 
 def write_constant(location: Location, path: str, name: str, value: NDArray[Any]) -> ArraySpec:
-    spec = ArraySpec(value.shape, str(value.dtype))
-    location.put(f"{path}/{name}/zarr.json", _constant_metadata(spec))
-    with _open(location, f"{path}/{name}") as target:
-        target[...] = value
-    location.sync(chunk_key(path, name, 0, value.ndim))
+    spec = ArraySpec(value.shape, str(value.dtype), checksum(np.ascontiguousarray(value)))
+    encoder = _InMemoryArray(spec)
+    encoder.array[...] = value
+    location.put(f"{path}/{name}/zarr.json", encoder.metadata())
+    location.put(chunk_key(path, name, 0, value.ndim), encoder.data())
     return spec
 
 
-def _constant_metadata(spec: ArraySpec) -> bytes:
-    return _metadata(spec.dtype, shape=spec.shape, chunks=spec.shape)
+def _stored_spec(location: Location, key: str) -> ArraySpec:
+    try:
+        metadata = json.loads(location.get(key) or "")
+        return ArraySpec(metadata["shape"][1:], metadata["data_type"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedChunk(location, key, "the Zarr metadata is missing or unreadable") from error
 
 
-def _metadata(dtype: str, **geometry: Any) -> bytes:
-    """An array's `zarr.json`: uncompressed, since features barely compress and read far faster so."""
-    objects: dict[str, Any] = {}
-    zarr.create_array(
-        zarr.storage.MemoryStore(objects),
-        dtype=dtype,
-        compressors=Crc32cCodec(),
-        chunk_key_encoding={"name": "default", "separator": "."},
-        **geometry,
-    )
-    return bytes(objects["zarr.json"].to_bytes())
+class _InMemoryArray:
+    """A Zarr array of `rows` rows in shards, or a constant. `data` is its first shard or its only chunk."""
 
+    def __init__(self, spec: ArraySpec, rows: int | None = None, data: bytes | None = None) -> None:
+        shape = spec.shape
+        self._objects: dict[str, Any] = {}
+        self.array = zarr.create_array(
+            zarr.storage.MemoryStore(self._objects),
+            shape=shape if rows is None else (rows, *shape),
+            chunks=shape if rows is None else (1, *shape),
+            shards=None if rows is None else (SHARD_ROWS, *shape),
+            dtype=spec.dtype,
+            compressors=Crc32cCodec(),  # no compression: features barely shrink, and read far faster without
+            chunk_key_encoding={"name": "default", "separator": "."},
+            # Zarr would leave out a chunk of zeros, which we could not tell from a lost one.
+            config={"write_empty_chunks": True},
+        )
+        self._key = "c" + ".0" * self.array.ndim
+        if data is not None:
+            self._objects[self._key] = Buffer.from_bytes(data)
 
-@contextmanager
-def _open(location: Location, path: str) -> Iterator["zarr.Array[Any]"]:
-    with location.zarr_store() as store:
-        array = zarr.open_array(store, path=path, mode="r+", zarr_format=3)
-        # Zarr would leave out a chunk of zeros, which we could not tell from a lost one.
-        yield array.with_config({"write_empty_chunks": True})
+    def metadata(self) -> bytes:
+        return bytes(self._objects["zarr.json"].to_bytes())
+
+    def data(self) -> bytes:
+        return bytes(self._objects[self._key].to_bytes())

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from zarr.core.metadata import ArrayV3Metadata
+import zarr
+from zarr.buffer.cpu import Buffer
 
 from fsar.errors import CacheError
 from fsar.stores.cache import Cache, open_cache
@@ -132,7 +133,8 @@ def _meaning(document: bytes | None) -> object:
         value = json.loads(document or "")
         if value["node_type"] == "group":
             return value["zarr_format"], value["attributes"]
-        return ArrayV3Metadata.from_dict(value | {"attributes": {}}).to_dict()
+        store = zarr.storage.MemoryStore({"zarr.json": Buffer.from_bytes(document or b"")}, read_only=True)
+        return zarr.open_array(store, mode="r").metadata.to_dict() | {"attributes": {}}
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
         return None
 

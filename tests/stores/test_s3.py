@@ -165,6 +165,24 @@ def test_a_second_training_reads_no_shard_and_scores_as_a_local_one(url, tmp_pat
     assert scores(tmp_path / "local", "third") == first
 
 
+def test_a_profile_signs_in_and_plain_zarr_and_dask_read_what_we_wrote(tmp_path):
+    url, local = f"s3://videos/{uuid.uuid4().hex}", make_cache(tmp_path / "local", **SMALL)
+    fsar("export", tmp_path / "local", tmp_path / "a.h5", "--layer", "motion")
+    environment = dict(os.environ, AWS_PROFILE="lab", AWS_CONFIG_FILE=str(tmp_path / "config"))
+    (tmp_path / "config").write_text("[profile lab]\naws_access_key_id = lab\naws_secret_access_key = lab\n")
+    del environment["AWS_ACCESS_KEY_ID"], environment["AWS_SECRET_ACCESS_KEY"]
+    script = f"""
+import pathlib, dask.array, numpy, zarr
+from fsar.stores.hdf5_import import import_cache
+import_cache(pathlib.Path({str(tmp_path / "a.h5")!r}), {url!r})
+both = zarr.open_group({url!r}, mode="r")["motion/tracks"], dask.array.from_zarr({url!r}, "motion/tracks")
+numpy.save({str(tmp_path / "read.npy")!r}, [numpy.asarray(each) for each in both])
+"""
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    for read in np.load(tmp_path / "read.npy"):
+        np.testing.assert_array_equal(read, local.read("motion", "tracks", range(6)))
+
+
 class TestReading:
     @pytest.fixture
     def local(self, url, tmp_path, server):
@@ -314,14 +332,77 @@ class TestLock:
             writer.save()
         assert locate(url).attributes(LOCK)["holder"] is None
 
-    def test_a_server_without_conditional_puts_is_refused(self, url, server):
+    @pytest.mark.parametrize("header", ["If-None-Match", "If-Match"])
+    def test_a_server_without_conditional_puts_is_refused(self, url, server, header):
         def unconditional(environ, start_response, serve):
-            environ.pop("HTTP_IF_NONE_MATCH", None)
+            environ.pop("HTTP_" + header.upper().replace("-", "_"), None)
             return serve(environ, start_response)
 
         server.intercept = unconditional
-        with pytest.raises(CacheError, match="ignores conditional writes"), locate(url).lock("a"):
+        with pytest.raises(CacheError, match=f"ignores conditional writes .{header}"), locate(url).lock("a"):
             pass
+        assert locate(url).attributes(LOCK)["holder"] is None
+
+
+class TestAWorkerThatOutlivesItsDriver:
+    """Its put has passed every check of its own, and is held back on the way to the server."""
+
+    @pytest.fixture
+    def late_put(self, url, server, tmp_path):
+        make_cache(tmp_path / "local", **SMALL, unwritten=[2])
+        upload(tmp_path / "local", url)
+        sent, arrives = threading.Event(), threading.Event()
+
+        def hold_back(environ, start_response, serve):
+            if environ["REQUEST_METHOD"] == "PUT" and "/c." in environ["PATH_INFO"]:
+                server.intercept = None
+                sent.set()
+                arrives.wait(20)
+            return serve(environ, start_response)
+
+        def start():
+            with locate(url).lock("dead"):
+                server.intercept = hold_back
+                worker = threads.submit(self.write, url, "dead", 1)
+                assert sent.wait(20)
+            return lambda: (arrives.set(), worker.exception())[1]
+
+        with ThreadPoolExecutor(1) as threads:
+            yield start
+            arrives.set()
+
+    @staticmethod
+    def write(url, holder, value):
+        with (bucket := locate(url)).writing(holder):
+            write_shard(bucket, "clip", "frames", {2: np.full((8, 16), value)}, keep_others=False)
+
+    @pytest.mark.parametrize("before", ["no shard", "another shard", "the same shard"])
+    def test_it_cannot_spoil_a_committed_shard(self, url, late_put, before):
+        if before == "no shard":
+            locate(url).delete("clip/frames/c.0.0.0")
+        if before == "the same shard":
+            write_shard(locate(url), "clip", "frames", {2: np.full((8, 16), 2)}, keep_others=False)
+        arrive = late_put()
+        with open_writer(locate(url)) as writer:
+            self.write(url, writer.holder, 2)
+            writer.commit(Commit(written={"clip": [2]}))
+        assert "taken over" in str(arrive())
+        assert (open_cache(url).read("clip", "frames", [2]) == 2).all()
+
+    def test_it_does_not_stop_the_next_job_by_arriving_first(self, url, late_put, server):
+        def let_it_in_first(environ, start_response, serve):
+            if environ["REQUEST_METHOD"] == "PUT" and "/c." in environ["PATH_INFO"]:
+                server.intercept = None
+                outcomes.append(arrive())
+            return serve(environ, start_response)
+
+        arrive, outcomes = late_put(), []
+        with open_writer(locate(url)) as writer:
+            server.intercept = let_it_in_first
+            self.write(url, writer.holder, 2)
+            writer.commit(Commit(written={"clip": [2]}))
+        assert outcomes == [None]
+        assert (open_cache(url).read("clip", "frames", [2]) == 2).all()
 
 
 class TestErrors:
@@ -334,15 +415,23 @@ class TestErrors:
         return line
 
     def test_no_bucket(self):
-        assert "There is no bucket s3://absent" in fsar("info", "s3://absent/cache", status=1).stderr
-        assert "no bucket's name" in fsar("info", "s3://not a name/cache", status=1).stderr
+        assert "Check the bucket's name" in fsar("info", "s3://absent/cache", status=1).stderr
+        assert "Write s3://BUCKET/FOLDER" in fsar("info", "s3://not a name/cache", status=1).stderr
 
     def test_no_cache(self, url):
         assert "There is no fsar cache" in fsar("verify", url, "--repair", status=1).stderr
         assert locate(url).keys("") == []
 
     def test_no_credentials(self, url):
-        assert "no credentials" in self.run("info", url, AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None)
+        assert "Set AWS_ACCESS_KEY_ID" in self.run(
+            "info", url, AWS_ACCESS_KEY_ID=None, AWS_SECRET_ACCESS_KEY=None
+        )
+
+    def test_no_such_profile(self, url):
+        assert "(absent) could not be found" in self.run("info", url, AWS_PROFILE="absent")
+
+    def test_an_endpoint_that_is_no_url(self, url):
+        assert "Check AWS_ENDPOINT_URL" in self.run("info", url, AWS_ENDPOINT_URL="not a url")
 
     def test_no_connection(self, url):
         with socket.socket() as deaf:
@@ -350,10 +439,10 @@ class TestErrors:
             endpoint = f"http://127.0.0.1:{deaf.getsockname()[1]}"
             assert "Check the connection" in self.run("info", url, AWS_ENDPOINT_URL=endpoint)
 
-    def test_no_s3fs(self, url):
-        assert "fsar[s3]" in self.run("info", url, before="import sys; sys.modules['s3fs'] = None; ")
+    def test_no_botocore(self, url):
+        assert "fsar[s3]" in self.run("info", url, before="import sys; sys.modules['botocore'] = None; ")
 
-    def test_a_write_by_zarr_that_is_refused(self, url, server, tmp_path):
+    def test_a_write_that_is_refused(self, url, server, tmp_path):
         def no_shards(environ, start_response, serve):
             if environ["REQUEST_METHOD"] == "PUT" and "/tracks/c." in environ["PATH_INFO"]:
                 return refusal(start_response, "403 Forbidden", "AccessDenied")

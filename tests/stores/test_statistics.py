@@ -84,7 +84,7 @@ def test_statistics_of_a_variant_of_nothing_and_of_damage(tmp_path):
 def test_plain_info_imports_nothing_heavy(cache):
     script = (
         "import sys; from fsar.cli import main; main(sys.argv[1:], standalone_mode=False)\n"
-        "assert not {'dask', 'torch', 'zarr', 'h5py', 's3fs'} & sys.modules.keys()"
+        "assert not {'dask', 'torch', 'zarr', 'h5py', 'botocore'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, "info", cache], check=True, capture_output=True)
 

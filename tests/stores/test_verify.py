@@ -42,8 +42,13 @@ def spoil(cache, layer, array, row, value):
     write_shard(locate(cache), layer, array, {row: values}, keep_others=True)
 
 
+def scale_text(cache, factor):
+    return write_constant(locate(cache), "clip", "text", open_cache(cache).constant("clip", "text") * factor)
+
+
 def spoil_text(cache):
-    write_constant(locate(cache), "clip", "text", open_cache(cache).constant("clip", "text") * np.nan)
+    with open_writer(locate(cache)) as writer:
+        writer.commit(Commit(constants={"clip": {"text": scale_text(cache, np.nan)}}))
 
 
 VALUES = {
@@ -57,6 +62,7 @@ VALUES = {
     "infinity in float16": (lambda c: spoil(c, "clip", "frames", 2, -np.inf), ["b/2"], "not finite"),
     "NaN in float32": (lambda c: spoil(c, "motion", "tracks", 0, np.nan), ["a/0"], "not finite"),
     "a flipped constant": (lambda c: flip(c / "clip/text/c.0.0.0", 3), [], "checksum"),
+    "another sound constant": (lambda c: scale_text(c, 2), [], "replaced"),
     "NaN in a constant": (spoil_text, [], "not finite"),
 }
 
@@ -100,6 +106,17 @@ def test_metadata_is_mended_without_extraction(extracted, tmp_path, key, change)
     assert "It is mended." in fsar("verify", cache, "--repair", status=1).stdout
     assert (cache / key).read_bytes() == (extracted[0] / key).read_bytes()
     assert contents(cache) == contents(extracted[0])
+
+
+@pytest.mark.parametrize("name", ["c::v2", "c?v=2#x", "c%20[a]*"])
+def test_a_path_is_a_path_and_the_cache_beside_it_is_untouched(extracted, tmp_path, name):
+    sound, extract = extracted
+    make_cache(tmp_path / "c", classes={"test": 1}, clips=2)
+    files = {file: file.read_bytes() for file in tmp_path.rglob("*") if file.is_file()}
+    fsar(*extract, tmp_path / name)
+    assert contents(tmp_path / name) == contents(sound)
+    assert not verify(tmp_path / name).damage
+    assert {file: file.read_bytes() for file in (tmp_path / "c").rglob("*") if file.is_file()} == files
 
 
 def test_a_flipped_bit_anywhere_in_a_shard_is_seen(tmp_path):
