@@ -1,6 +1,7 @@
 PYTHON ?= python3
-VENV ?= .venv
+VENV ?= $(if $(filter test-oldest,$(MAKECMDGOALS)),.venv-oldest,.venv)
 BIN := $(VENV)/bin
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 DATA = data/$(DATASET)
 CACHE = stores/$(DATASET)
@@ -11,12 +12,13 @@ home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst ^~,,^$1),$1)
 path = $(call quoted,$(call home,$1))
 need_dataset = $(if $(DATASET),,$(error Name a data set, as in: make $@ DATASET=hmdb51))
 
-.PHONY: help install demo test extract submit bench
+.PHONY: help install demo test test-oldest extract submit bench
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo                     draw clips, extract, train, evaluate and write a report'
 	@echo 'make test                     lint, type check and test'
+	@echo 'make test-oldest              test on the lowest versions that setup.cfg allows, in .venv-oldest'
 	@echo 'make extract DATASET=hmdb51   [DATA=data/hmdb51] [CACHE=stores/hmdb51] [ARGS=...]'
 	@echo 'make submit DATASET=hmdb51    the same as a job on the Ray cluster at RAY_ADDRESS'
 	@echo 'make bench                    time extraction, training and evaluation [ARGS=...]'
@@ -43,7 +45,16 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST)
+
+# Each lower bound becomes a constraint, or uv would raise one to suit the newest indirect dependency.
+# The install runs each time, so that the venv follows setup.cfg and tests this checkout.
+test-oldest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	sed -nE 's/^ +([A-Za-z0-9_-]+)(\[.*\])?>=([0-9.]+).*/\1==\3.*/p' setup.cfg > $(VENV)/oldest.txt
+	$(BIN)/uv pip install --python $(BIN)/python --resolution lowest-direct --upgrade \
+		--constraints $(VENV)/oldest.txt --editable '.[dev]'
+	$(PYTEST)
 
 extract: install
 	$(need_dataset)
