@@ -12,15 +12,18 @@ from fsar.errors import FsarError, UsageError
 from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks, with_tokens
 from fsar.jobs.pool import PoolSettings, choose_pool, require_lasting
 from fsar.pipeline.datasets import ListingOptions, list_videos
+from fsar.pipeline.datasets.splitting import WAYS
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings, flag
 from fsar.pipeline.video.decode import require_decoder
 from fsar.progress import Progress, say
+from fsar.stores.groups import OWN_DATA
 from fsar.stores.listing import SPLITS, Listing
 from fsar.stores.location import locate
 from fsar.stores.manifest import Manifest, read_manifest
-from fsar.stores.rows import known_splits, reconcile
+from fsar.stores.rows import Match, known_splits, match_rows, reconcile
 from fsar.stores.schema import KINDS, VARIANT, row_bytes
+from fsar.stores.splits import inherited_splits, joint_splits, leaks, refuse_leaks
 from fsar.stores.writer import CacheWriter, open_writer
 
 _FAILURES_NAMED = 10
@@ -67,10 +70,31 @@ class Extraction:
 
 
 def list_for(cache: str | Path, dataset: str, data: Path, options: ListingOptions) -> Listing:
-    """List a data set, keeping each class in the split that the cache has given it."""
+    """List a data set, keeping each class in the split that the cache has given it, under any name.
+
+    In a user's own data, no footage may be in two splits. Where the split is ours to draw, we see to that.
+    """
     require_lasting({"--cache": cache, "--data": data, "--splits": options.splits})
     manifest = read_manifest(locate(cache)) or Manifest()
-    return list_videos(dataset, data, replace(options, known_splits=known_splits(manifest)))
+    known = known_splits(manifest)
+    listing = list_videos(dataset, data, replace(options, known_splits=known))
+    if dataset not in OWN_DATA:
+        return listing
+    matches = match_rows(manifest, listing)
+
+    def relist(splits: Mapping[str, str]) -> tuple[Listing, list[Match]]:
+        again = list_videos(dataset, data, replace(options, known_splits=splits))
+        return again, match_rows(manifest, again)
+
+    known |= (inherited := inherited_splits(manifest, matches))
+    if any(inherited.get(video.label, video.split) != video.split for video in listing.videos):
+        listing, matches = relist(known)
+    if leaks(matches):
+        joint = joint_splits(matches, known, WAYS)
+        listing, matches = relist(joint | known)
+        refuse_leaks(matches)
+        say(f"Classes that share footage are kept in one split: {', '.join(map(repr, sorted(joint)))}.")
+    return listing
 
 
 def survey(listing: Listing, settings: FeatureSettings) -> dict[str, Any]:

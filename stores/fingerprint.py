@@ -21,17 +21,29 @@ def stamp(source: Source) -> str:
 
 def digest(source: Source) -> str:
     """A hash of the content, so that a copied or moved data set is not extracted again."""
-    whole = Source(source.path)
     try:
-        content = _content(whole.path, stamp(whole))
+        return _digest(source, stamp(Source(source.path)))
     except OSError:
         return ""
-    return hashlib.sha256(repr((content, source.start, source.end)).encode()).hexdigest()[:24]
+
+
+def size(path: str) -> int:
+    """The bytes of a file or a folder of frames. 0 where it is unreadable."""
+    try:
+        return sum(file.stat().st_size for file in _files(path).values())
+    except OSError:
+        return 0
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=2**18)  # an extraction asks when it lists the videos, and again when it plans
+def _digest(source: Source, whole_stamp: str) -> str:
+    content = _content(source.path, whole_stamp)
+    return hashlib.sha256(repr((content, source.start, source.end)).encode()).hexdigest()[:24]
 
 
 @lru_cache(maxsize=256)  # many rows may be cut from one long file

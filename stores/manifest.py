@@ -36,6 +36,10 @@ class Row:
     """A hash of the content that was extracted, which decides where the stamp differs."""
     retired: bool = False
     """The video has left the data set. Its values stay, in case it returns."""
+    group: str = ""
+    """The recording that it came from, if the data set says so."""
+    file_digest: str = ""
+    """A hash of the whole file, taken only where another file had the same size and might be a copy."""
 
 
 @dataclass(kw_only=True)

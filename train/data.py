@@ -3,13 +3,15 @@
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fsar.stores.cache import Cache
+from fsar.stores.groups import OWN_DATA, files, recordings
+from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.episodes import Indices, Pool
 from fsar.train.hardware import Machine
@@ -23,16 +25,30 @@ Batch = dict[str, Tensor]
 Batches = Generator[Batch, None, None]
 
 
-def pool_of(cache: Cache, split: str, layers: Iterable[str]) -> Pool:
+def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = True) -> Pool:
     """A split's usable videos.
 
     One that failed in any default layer is left out, read or not, so that all methods get the same episodes.
+    With `by_file`, the parts of a file are one recording, unless the whole split is cut from that file: its
+    scene then tells nothing of the class.
     """
     usual = [k for k in KINDS if k in cache.layers and cache.manifest.finished(cache.layers[k])]
     classes, labels = cache.classes, cache.labels
     rows = cache.rows(split, [*layers, *usual]).tolist()
     listed = (classes[label] for label in np.unique(labels[cache.rows(split, [])]))
-    return Pool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
+    pool = Pool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
+    if cache.dataset not in OWN_DATA:
+        return pool
+    groups = recordings(rows_of(cache, pool), by_file=by_file and not is_one_file(cache, pool))
+    return replace(pool, groups=np.array(groups, np.int64))
+
+
+def rows_of(cache: Cache, pool: Pool) -> list[Row]:
+    return [cache.manifest.rows[row] for row in pool.rows.tolist()]
+
+
+def is_one_file(cache: Cache, pool: Pool) -> bool:
+    return len(set(files(rows_of(cache, pool)))) == 1
 
 
 def text_of(cache: Cache, layer: str, classes: Iterable[str]) -> Tensor:

@@ -5,7 +5,8 @@ Axes: E episodes, N ways, K shots, Q queries a class.
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -30,6 +31,8 @@ class Pool:
     ids: tuple[str, ...]
     rows: Indices
     """Each video's row in the cache."""
+    groups: Indices
+    """A number for each video's recording. A query's supports are never of its own recording."""
 
     @classmethod
     def of(cls, split: str, videos: Iterable[tuple[str, str, int]], classes: Iterable[str] = ()) -> Self:
@@ -44,6 +47,7 @@ class Pool:
             counts=np.array(list(counts.values()), dtype=np.int64),
             ids=tuple(name for _, name, _ in ordered),
             rows=np.array([row for _, _, row in ordered], dtype=np.int64),
+            groups=np.arange(len(ordered)),
         )
 
     def __len__(self) -> int:
@@ -54,12 +58,34 @@ class Pool:
         """Each video's index into `classes`."""
         return np.repeat(np.arange(len(self.classes)), self.counts)
 
+    @cached_property
+    def grouped(self) -> bool:
+        """Whether any two videos are of one recording."""
+        return len(np.unique(self.groups)) < len(self)
+
+    @property
+    def most_shots(self) -> int:
+        """The largest number of shots at which every class can take part in an episode."""
+        return int(self._shots_possible.min()) if self.classes else 0
+
+    @cached_property
+    def blocks(self) -> "Blocks":
+        return Blocks(self)
+
+    @cached_property
+    def _shots_possible(self) -> Indices:
+        """For each class, its videos outside its smallest group."""
+        most = np.zeros_like(self.counts)
+        np.maximum.at(most, self.labels, self.blocks.others)
+        return most
+
     def only(self, classes: Sequence[str]) -> Self:
         """The same pool with these classes alone."""
         kept = set(classes)
         names = (self.classes[label] for label in self.labels)
         videos = zip(names, self.ids, self.rows.tolist(), strict=True)
-        return self.of(self.split, (video for video in videos if video[0] in kept), kept)
+        pool = self.of(self.split, (video for video in videos if video[0] in kept), kept)
+        return replace(pool, groups=self.groups[np.isin(self.rows, pool.rows)])
 
     def check(self, ways: int, shots: int, queries: int = 1) -> None:
         """Refuse episodes that not every class can take part in."""
@@ -80,6 +106,33 @@ class Pool:
                 f"{queries} as query), but in the {self.split} split {named}{more}. Add clips or remove "
                 f"those classes and extract again{''.join(f', or {way}' for way in fewer)}."
             )
+        if self.most_shots < shots:
+            label = int(self._shots_possible.argmin())
+            count = len(np.unique(self.groups[self.labels == label]))
+            recordings = "one recording" if count == 1 else f"{count} recordings"
+            raise FsarError(
+                f"A {shots}-shot episode needs {shots} of a class's clips to come from other recordings than "
+                f"its query, but in the {self.split} split the {self.counts[label]} clips of "
+                f"{self.classes[label]!r} come from {recordings}. "
+                "Copies, parts of one file, and clips with the same subfolder or `group` are one recording. "
+                "Add other recordings, or give independent clips a subfolder or `group` each, and extract "
+                f"again{f'; or use --shots {self.most_shots}' if self.most_shots else ''}."
+            )
+
+
+class Blocks:
+    """A pool's videos by class and then group, so that a group's videos in a class fill a block of places."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.span = int(pool.groups.max(initial=0)) + 1
+        keys = pool.labels * self.span + pool.groups
+        self.positions = np.argsort(keys, kind="stable")
+        """The position in the pool of the video at each place."""
+        self.keys = keys[self.positions]
+        self.starts = np.searchsorted(self.keys, self.keys)
+        self.sizes = np.searchsorted(self.keys, self.keys, "right") - self.starts
+        self.others = pool.counts[pool.labels] - self.sizes
+        """For each place, how many videos of its class are outside its block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +142,10 @@ class Episodes:
     support: Indices
     """(E, N, K) positions in the pool."""
     query: Indices
-    """(E, N, Q) positions in the pool; none of them is in its episode's support."""
+    """(E, N, Q) positions in the pool; none shares a recording with a support of its class.
+
+    Where a class has few recordings and Q is above 1, a query may occur twice.
+    """
 
 
 def draw_episodes(
@@ -101,9 +157,37 @@ def draw_episodes(
     state = _mix(key, np.arange(indices.start, indices.stop, indices.step, dtype=np.uint64))
     classes = _distinct(_mix(state, np.uint64(0)), np.int64(len(pool.classes)), ways)
     per_class = _mix(state[:, None], np.arange(1, ways + 1, dtype=np.uint64))
+    if pool.grouped:
+        return _draw_by_group(pool, classes, per_class, shots, queries)
     videos = _distinct(per_class, pool.counts[classes], shots + queries)
     videos += (np.cumsum(pool.counts) - pool.counts)[classes, None]
     return Episodes(classes, videos[..., :shots], videos[..., shots:])
+
+
+def _draw_by_group(
+    pool: Pool, classes: Indices, state: NDArray[np.uint64], shots: int, queries: int
+) -> Episodes:
+    """Draw each class's query among the videos that leave enough supports, then those from other groups."""
+    blocks = pool.blocks
+    for_query, for_block, for_support, for_more = (_mix(state, np.uint64(n)) for n in range(4))
+    firsts = (np.cumsum(pool.counts) - pool.counts)[classes]
+    able = np.flatnonzero(blocks.others >= shots)
+    low, high = np.searchsorted(able, [firsts, firsts + pool.counts[classes]])
+    query = able[low + _distinct(for_query, high - low, 1)[..., 0]]
+    # Every class that can takes its query from the first query's recording. Otherwise that recording would
+    # be among the supports of the wrong classes only, and draw the query to them.
+    wanted = classes * blocks.span + blocks.keys[query[:, :1]] % blocks.span
+    found = np.searchsorted(blocks.keys, wanted).clip(max=len(pool) - 1)
+    query = np.where((blocks.keys[found] == wanted) & (blocks.others[found] >= shots), found, query)
+    start, size = blocks.starts[query][..., None], blocks.sizes[query][..., None]
+    in_block = start + (_distinct(for_block, size[..., 0], 1) + np.arange(queries)) % size
+    support = firsts[..., None] + _distinct(for_support, blocks.others[query], shots)
+    support += size * (support >= start)
+    # Further queries are any of the class. One of a support's group gives way to one of the query's block.
+    more = firsts[..., None] + _distinct(for_more, pool.counts[classes], queries)
+    clashes = (blocks.starts[more][..., None] == blocks.starts[support][..., None, :]).any(-1)
+    clashes |= (blocks.starts[more] == start) | (np.arange(queries) == 0)
+    return Episodes(classes, blocks.positions[support], blocks.positions[np.where(clashes, in_block, more)])
 
 
 def derive_seed(*parts: object) -> int:

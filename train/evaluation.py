@@ -11,12 +11,13 @@ from fsar.errors import UsageError
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
 from fsar.train.config import check_at_least, check_name, field_names, with_plain_keys
-from fsar.train.data import pool_of
+from fsar.train.data import is_one_file, pool_of
 from fsar.train.episodes import Pool
 from fsar.train.extraction_hints import plain
 from fsar.train.hardware import Machine
 from fsar.train.heads import METHODS
 from fsar.train.model import Model, layers_for
+from fsar.train.plan import class_digests
 from fsar.train.progress import Reporter
 from fsar.train.results import Comparison, Score
 from fsar.train.runs import Run, is_run, open_run
@@ -117,10 +118,18 @@ def score_model(
     protocol.check(pool)
     videos = model.videos(pool)
     trained_on = set(map(plain, model.train_classes))
-    seen = sum(plain(name) in trained_on for name in pool.classes)
+    seen = sum(
+        plain(name) in trained_on or not digests.isdisjoint(model.train_digests)
+        for name, digests in zip(pool.classes, class_digests(model.cache, pool), strict=True)
+    )
     if seen and pool.split != "train":
         reporter.say(
-            f"{seen} of these {len(pool.classes)} classes have the names of training classes of the run."
+            f"{seen} of these {len(pool.classes)} classes have the names or the clips of training classes of "
+            "the run."
+        )
+    if is_one_file(model.cache, pool):
+        reporter.say(
+            f"The whole {pool.split} split is cut from one file, so its score holds for that recording only."
         )
     with model.machine.session(), reporter.task("Embedding", len(pool), "videos") as advance:
         embedded = embed(model.head, videos, advance)

@@ -56,6 +56,7 @@ class Model:
     layers: Layers
     machine: Machine
     train_classes: tuple[str, ...] = ()
+    train_digests: frozenset[str] = frozenset()
 
     @classmethod
     def new(
@@ -85,6 +86,7 @@ class Model:
             cache=cache,
             machine=machine,
             train_classes=tuple(run.record.plan["train_classes"]),
+            train_digests=frozenset(run.record.plan.get("train_digests", "").split()),
         )
 
     def videos(self, pool: Pool, *, use_views: bool = False, draw_points: bool = False) -> Videos:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fsar.errors import FsarError
 from fsar.stores.cache import Cache
-from fsar.train.data import pool_of
+from fsar.train.data import pool_of, rows_of
 from fsar.train.episodes import Pool, derive_seed
 from fsar.train.heads import METHODS
 from fsar.train.layers import Layers
@@ -17,6 +17,9 @@ from fsar.train.settings import Settings, TrainSettings
 WAYS = 5
 QUERIES = 3
 MIN_STEPS = 100
+DIGESTS_KEPT = 8
+"""A run knows each training class by the content of this many clips."""
+DIGEST_LENGTH = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +34,8 @@ class Plan:
     """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
     """How the plan gives way to the data."""
+    train_digests: tuple[str, ...] = ()
+    """How the digests of some training clips begin, which shows a training class under another name."""
 
     @property
     def val_ways(self) -> int:
@@ -43,6 +48,7 @@ class Plan:
             "queries": self.queries,
             "views": self.views,
             "train_classes": list(self.train.classes),
+            "train_digests": " ".join(self.train_digests),
             "val_classes": list(self.val.classes) if self.val else [],
             "notes": list(self.notes),
         }
@@ -62,6 +68,16 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
             "`fsar eval --method fused --cache DIR`."
         )
     train, val, notes = _validation(train, pool_of(cache, "val", layers.values()), training)
+    if train.most_shots < training.shots < train.counts.min():
+        train = pool_of(cache, "train", layers.values(), by_file=False).only(train.classes)
+        notes.append(
+            "A training class has too few recordings, so separate parts of a file support each other."
+        )
+    if val is not None and val.most_shots < training.shots < val.counts.min():
+        val = None
+        notes.append(
+            "A validation class has too few recordings for a fair score, so the last weights are kept."
+        )
     ways = training.ways or max(2, min(WAYS, len(train.classes)))
     queries = training.queries or max(1, min(QUERIES, int(train.counts.min()) - training.shots))
     train.check(ways, training.shots, queries)
@@ -85,17 +101,37 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
                 "that many. Run that layer's `fsar extract` again to add the rest."
             )
     return Plan(
-        train=train, val=val, steps=steps, ways=ways, queries=queries, views=views, notes=tuple(notes)
+        train=train,
+        val=val,
+        steps=steps,
+        ways=ways,
+        queries=queries,
+        views=views,
+        notes=tuple(notes),
+        train_digests=tuple(
+            each for held in class_digests(cache, train) for each in sorted(held)[:DIGESTS_KEPT]
+        ),
     )
 
 
+def class_digests(cache: Cache, pool: Pool) -> list[set[str]]:
+    """For each class, how the digests of its clips begin."""
+    digests: list[set[str]] = [set() for _ in pool.classes]
+    for label, row in zip(pool.labels.tolist(), rows_of(cache, pool), strict=True):
+        if row.digest:
+            digests[label].add(row.digest[:DIGEST_LENGTH])
+    return digests
+
+
 def fingerprint(cache: Cache, *pools: Pool | None) -> str:
-    """A hash of which videos these are, their content and their classes, whatever their rows."""
+    """A hash of which videos these are, their content, classes and groups, whatever their rows."""
     digest, manifest = hashlib.sha256(), cache.manifest
     classes = [(each.name, each.prompt) for each in manifest.classes]
     for pool in pools:
-        rows = [manifest.rows[row] for row in (pool.rows.tolist() if pool else [])]
+        rows = rows_of(cache, pool) if pool else []
         digest.update(json.dumps([(row.id, row.digest, classes[row.label]) for row in rows]).encode())
+        if pool and pool.grouped:
+            digest.update(json.dumps(pool.groups.tolist()).encode())
     return digest.hexdigest()
 
 

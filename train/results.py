@@ -25,7 +25,7 @@ class Score:
     flops: int
     """Of the head, for one query video."""
     seen_classes: int
-    """How many of the classes have the name of one that the head was trained on."""
+    """How many of the classes have the name or the clips of one that the head was trained on."""
     classes: list[str] = field(repr=False)
     confusion: list[list[int]] = field(repr=False)
     """How often a query of the row's class was taken for the column's."""

@@ -14,14 +14,17 @@ from fsar.jobs.predict.features import ClipFeatures, groups
 from fsar.jobs.predict.held import HeldCache
 from fsar.jobs.predict.kept import KeptFeatures
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
+from fsar.jobs.predict.near_copies import looks, near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
-from fsar.pipeline.datasets import words
+from fsar.pipeline.datasets import ListingOptions, list_videos, words
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.isolated import IsolatedDecoder
+from fsar.stores.groups import recordings
 from fsar.stores.listing import Source
+from fsar.stores.manifest import Row
 from fsar.train.config import check_name, field_names
 from fsar.train.hardware import Machine, MachineSettings
 from fsar.train.heads import METHODS
@@ -91,19 +94,33 @@ class Classifier:
         names = [name for name, paths in clips.items() for _ in paths]
         sources = [Source(path) for paths in clips.values() for path in paths]
         contents = [kept.content(source) for source in sources]
-        parts = []
+        parts, appearances = [], []
         usable: list[int] = []
         with self._batches("Support", kept.extract(sources, contents), len(sources), on_error) as batches:
             for indices, group in batches:
                 parts.append(embed_clips(model, group, [names[index] for index in indices]))
+                appearances += [looks(clip) for clip in group]
                 usable += indices
         if lost := sorted(clips.keys() - {names[index] for index in usable}):
             raise FsarError(
                 f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
             )
         label_of = {name: label for label, name in enumerate(clips)}
+        stated = {} if isinstance(support, Mapping) else _stated_groups(support, sources)
         self._episode = Episode(model, parts, [label_of[names[index]] for index in usable])
-        self._support = [(names[index], sources[index], contents[index]) for index in usable]
+        self._looks = appearances
+        self._support = [
+            Row(
+                id=path,
+                label=label_of[names[index]],
+                split="test",
+                path=path,
+                digest=contents[index],
+                group=stated.get(path, ""),
+            )
+            for index in usable
+            for path in [sources[index].path]
+        ]
         return self
 
     def predict(
@@ -136,12 +153,19 @@ class Classifier:
         return predictions
 
     def leave_one_out(self) -> LeaveOneOut:
-        """Label each support clip as a classifier fitted without it would. No video is read again."""
-        episode = self._fitted
-        names, sources, contents = zip(*self._support, strict=True)
-        left_out = sorted(episode.left_out(contents), key=lambda pair: pair[0])
-        predictions = [(names[clip], self._prediction(sources[clip], scores)) for clip, scores in left_out]
-        return LeaveOneOut(predictions=predictions, untested=sorted({*names} - {n for n, _ in predictions}))
+        """Label each support clip as a classifier fitted without its recording would. No video is read."""
+        episode, rows = self._fitted, self._support
+        numbers = recordings(rows, also=near_copies(self._looks, [row.label for row in rows]))
+        left_out = sorted(episode.left_out(numbers), key=lambda pair: pair[0])
+        predictions = [
+            (episode.classes[rows[clip].label], self._prediction(Source(rows[clip].path), scores))
+            for clip, scores in left_out
+        ]
+        return LeaveOneOut(
+            predictions=predictions,
+            untested=sorted({*episode.classes} - {name for name, _ in predictions}),
+            recordings=[numbers[clip] for clip, _ in left_out],
+        )
 
     @property
     def _fitted(self) -> Episode:
@@ -193,6 +217,15 @@ class Classifier:
     def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:
         scores = dict(zip(self._fitted.classes, probabilities.tolist(), strict=True))
         return Prediction(video=source.path, scores=scores, start=source.start, end=source.end)
+
+
+def _stated_groups(support: PathLike, clips: Iterable[Source]) -> dict[str, str]:
+    """The recording of each clip in a folder, by its path, as the subfolders say."""
+    root = Path(support).expanduser().resolve()
+    if all(Path(clip.path).parent.parent == root for clip in clips):
+        return {}
+    listing = list_videos("folder", root, ListingOptions(as_split="test"))
+    return {video.source.path: video.group for video in listing.videos}
 
 
 def _report(error: VideoError, on_error: OnError | None) -> None:

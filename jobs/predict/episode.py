@@ -44,40 +44,51 @@ class Episode:
         queries = embed_clips(self.model, clips, self.classes[:1] * len(clips)).query
         return self._score(_batched(self._prototypes), _batched(queries))[0]
 
-    def left_out(self, contents: Sequence[str]) -> Iterator[tuple[int, Tensor]]:
-        """Clips with their probabilities (N,) in an episode without them, nor any copy in their class.
+    def left_out(self, recordings: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Clips with their probabilities (N,) in an episode without any clip of their recording.
 
-        Copies have equal `contents` (V,). A head sees the support set only as prototypes, so whatever it
-        works out from the whole set lacks the clip too.
+        `recordings` (V,) number the groups. A class that has only that recording keeps it, and its clips are
+        not tested. A head sees the support set only as prototypes, so whatever it works out from the whole
+        set lacks the clips too.
         """
         size = max(1, self.model.machine.batch_bytes // sum(v.nbytes for v in self._prototypes.values()))
-        for label in range(len(self.classes)):
-            for batch in groups(self._without_each(label, contents), size):
-                clips = [clip for clip, _ in batch]
-                prototypes = _joined([_batched(self._prototypes)] * len(batch))
-                for name, values in _joined([reduced for _, reduced in batch]).items():
-                    prototypes[name][:, label] = values
-                queries = {name: values[clips, None] for name, values in self._as_queries.items()}
-                yield from zip(clips, self._score(prototypes, queries)[:, 0], strict=True)
+        for batch in groups(self._without_each(recordings), size):
+            clips = [clip for clip, _ in batch]
+            prototypes = _joined([_batched(self._prototypes)] * len(batch))
+            for episode, (_, reduced) in enumerate(batch):
+                for label, prototype in reduced.items():
+                    for name, values in prototype.items():
+                        prototypes[name][episode, label].copy_(values[0])
+            queries = {name: values[clips, None] for name, values in self._as_queries.items()}
+            yield from zip(clips, self._score(prototypes, queries)[:, 0], strict=True)
 
-    def _without_each(self, label: int, contents: Sequence[str]) -> Iterator[tuple[int, Embedding]]:
-        members = self._members[label]
-        copies: defaultdict[str, list[int]] = defaultdict(list)
-        for clip in members:
-            copies[contents[clip]].append(clip)
-        if len(copies) < 2:
-            return
+    def _without_each(self, recordings: Sequence[int]) -> Iterator[tuple[int, dict[int, Embedding]]]:
+        """Each clip that can be tested, with the prototypes, by class, that change without its recording."""
+        leaving: defaultdict[int, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for label, members in enumerate(self._members):
+            for clip in members:
+                leaving[recordings[clip]][label].append(clip)
         is_mean = type(self.model.head).prototypes is Head.prototypes
-        sums = {name: _sum(values, members) for name, values in self._support.items()}
-        for gone in copies.values():
-            if is_mean:  # which keeps the time linear in the class's clips
-                reduced = {
-                    name: ((sums[name] - _sum(values, gone)) / (len(members) - len(gone))).to(values)
-                    for name, values in self._support.items()
-                }
-            else:
-                reduced = self._prototype([clip for clip in members if clip not in gone])
-            yield from ((clip, reduced) for clip in gone)
+        sums = [self._sum(members) for members in self._members] if is_mean else []
+
+        def without(label: int, gone: list[int]) -> Embedding:
+            members = self._members[label]
+            if not is_mean:
+                return self._prototype(sorted({*members} - {*gone}))
+            return {  # which keeps the time linear in the class's clips
+                name: ((sums[label][name] - values) / (len(members) - len(gone))).to(
+                    self._support[name].dtype
+                )
+                for name, values in self._sum(gone).items()
+            }
+
+        for by_class in leaving.values():
+            reduced = {n: without(n, gone) for n, gone in by_class.items() if gone != self._members[n]}
+            yield from ((clip, reduced) for label in reduced for clip in by_class[label])
+
+    def _sum(self, clips: list[int]) -> Embedding:
+        """(1, ...) in float64, and so on the CPU: Apple's GPUs have no such type."""
+        return {n: v[clips].cpu().sum(0, keepdim=True, dtype=torch.float64) for n, v in self._support.items()}
 
     @torch.no_grad()
     def _prototype(self, clips: list[int]) -> Embedding:
@@ -103,7 +114,3 @@ def _joined(parts: Sequence[Embedding]) -> Embedding:
 
 def _batched(embedding: Embedding) -> Embedding:
     return {name: values[None] for name, values in embedding.items()}
-
-
-def _sum(values: Tensor, clips: list[int]) -> Tensor:
-    return values[clips].sum(0, keepdim=True, dtype=torch.float64)

@@ -1,5 +1,6 @@
 """What a classifier answers, and how far to trust it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,12 +30,14 @@ class Prediction:
 
 @dataclass(frozen=True, kw_only=True)
 class LeaveOneOut:
-    """Each support clip, labelled by the others."""
+    """Each support clip, labelled by the clips of other recordings."""
 
     predictions: Sequence[tuple[str, Prediction]] = field(repr=False)
     """The true class and the answer, for each clip that could be left out."""
     untested: Sequence[str]
-    """Classes with a single clip, which would have no example without it."""
+    """Classes with a single recording, which would have no example without it."""
+    recordings: Sequence[int] = field(default=(), repr=False)
+    """For each prediction, a number that the clips of one recording share. Empty if there are no such."""
 
     @property
     def correct(self) -> int:
@@ -42,25 +45,42 @@ class LeaveOneOut:
 
     @property
     def accuracy(self) -> float | None:
-        """In percent. None where no class has two different clips."""
+        """In percent. None where no class has two recordings."""
         return 100 * self.correct / len(self.predictions) if self.predictions else None
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval of the accuracy, in percent, which holds up for a handful of clips."""
-        count, correct = len(self.predictions), self.correct
+        """Wilson's 95% interval of the accuracy, in percent, which holds up for a handful of clips.
+
+        A class's clips of one recording are right or wrong together, so they count as one trial. Groups of
+        unequal size count as Kish's effective number.
+        """
+        clips, sizes = len(self.predictions), self._group_sizes()
+        weight = clips / max(sum(size**2 for size in sizes), 1)
+        count, correct = weight * clips, weight * self.correct
         spread = _Z * (correct * (count - correct) / max(count, 1) + _Z**2 / 4) ** 0.5
         low, high = (100 * (correct + _Z**2 / 2 + side * spread) / (count + _Z**2) for side in (-1, 1))
         return max(0.0, low), min(100.0, high)
 
+    def _group_sizes(self) -> list[int]:
+        recordings = self.recordings or range(len(self.predictions))
+        return list(Counter(zip((truth for truth, _ in self.predictions), recordings, strict=True)).values())
+
     def __str__(self) -> str:
         if self.accuracy is None:
-            return "There is no leave-one-out accuracy: it needs a class with at least two different clips."
+            return (
+                "There is no leave-one-out accuracy: it needs a class with clips of at least two recordings. "
+                "Copies, clips in one subfolder, and clips that look nearly the same count as one recording."
+            )
         low, high = self.interval
         chance = 100 / len(self.predictions[0][1].scores)
-        untested = f" Not tested, having one clip each: {', '.join(self.untested)}." if self.untested else ""
+        untested = (
+            f" Not tested, having one recording each: {', '.join(self.untested)}." if self.untested else ""
+        )
+        groups = len(self._group_sizes())
+        grouped = f", in {groups} groups by recording" if groups < len(self.predictions) else ""
         return (
             f"Leave-one-out accuracy on the support set: {self.accuracy:.1f}% ({self.correct} of "
-            f"{len(self.predictions)} clips; 95% interval {low:.0f} to {high:.0f}%; chance {chance:.0f}%)."
-            + untested
+            f"{len(self.predictions)} clips{grouped}; 95% interval {low:.0f} to {high:.0f}%; "
+            f"chance {chance:.0f}%).{untested}"
         )

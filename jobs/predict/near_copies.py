@@ -1,0 +1,51 @@
+"""Find support clips that look like cuts or re-encodings of one recording, from their features."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from fsar.jobs.lanes import Result
+from fsar.stores.groups import Link
+
+NEAR = 0.6
+"""Near copies are closer to each other than this share of their distance to any clip of another class."""
+_ROWS_AT_ONCE = 256
+
+
+def looks(clip: Result) -> list[Tensor]:
+    """The clip's mean frame (D,) for each image encoder that was run."""
+    arrays = {name: values for layer in clip.values() for name, values in layer.items()}
+    frames = [arrays["frames"].astype(np.float32)] if "frames" in arrays else []
+    if "patches" in arrays:
+        frames.append((arrays["patches"].astype(np.float32) * arrays.get("scale", 1)).mean((1, 2)))
+    return [normalize(torch.from_numpy(each), dim=-1).mean(0) for each in frames]
+
+
+def near_copies(clips: Sequence[Sequence[Tensor]], labels: Sequence[int]) -> Iterator[Link]:
+    """Pairs within a class, given each clip's `looks`.
+
+    A ratio of distances does not depend on an encoder's scale. It also leaves apart the clips of one fixed
+    camera that filmed every class, where the scene tells nothing of the class. Encoders are averaged
+    geometrically.
+    """
+    encoders, classes = (
+        [torch.stack(each).double() for each in zip(*clips, strict=True)],
+        torch.tensor(labels),
+    )
+    for label in set(labels) if encoders else ():
+        members = (classes == label).nonzero()[:, 0]
+        inside, outside = ([each[mask] for each in encoders] for mask in (classes == label, classes != label))
+        parts = torch.arange(len(members)).split(_ROWS_AT_ONCE)
+        nearest = torch.cat([_distances(inside, part, outside).amin(1) for part in parts])
+        for part in parts:
+            near = _distances(inside, part, inside) < NEAR * torch.minimum(nearest[part, None], nearest)
+            first, second = near.nonzero().T
+            yield from zip(members[part[first]].tolist(), members[second].tolist(), strict=True)
+
+
+def _distances(clips: Sequence[Tensor], part: Tensor, others: Sequence[Tensor]) -> Tensor:
+    each = [torch.cdist(ours[part], theirs) for ours, theirs in zip(clips, others, strict=True)]
+    return torch.stack(each).log().mean(0).exp()

@@ -1,0 +1,50 @@
+"""Keep the splits of a user's own data apart, by content and not by name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from fsar.errors import FsarError
+from fsar.stores.groups import connected, shared_footage
+from fsar.stores.manifest import Manifest, Row
+from fsar.stores.rows import Match
+
+
+def inherited_splits(manifest: Manifest, matches: Sequence[Match]) -> dict[str, str]:
+    """For each listed class, the split in which the cache holds most of its clips, under any name."""
+    votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for match in matches:
+        if match.unchanged and match.place is not None:
+            votes[match.label][manifest.rows[match.place].split] += 1
+    return {label: counts.most_common(1)[0][0] for label, counts in votes.items()}
+
+
+def leaks(matches: Sequence[Match]) -> list[tuple[Row, Row]]:
+    """Pairs of clips that share footage and are in two splits."""
+    rows = [match.row for match in matches]
+    return [(rows[a], rows[b]) for a, b in shared_footage(rows) if rows[a].split != rows[b].split]
+
+
+def joint_splits(matches: Sequence[Match], known: Mapping[str, str], ways: int) -> dict[str, str]:
+    """One split for all classes that share footage with each other.
+
+    It is the `known` split of one of them, or else train, or test if fewer than `ways` classes remain for it.
+    """
+    rows = [match.row for match in matches]
+    names = {match.row.label: match.label for match in matches}
+    sets = connected(max(names) + 1, ((rows[a].label, rows[b].label) for a, b in shared_footage(rows)))
+    sizes = Counter(sets)
+    linked = {name: sets[label] for label, name in names.items() if sizes[sets[label]] > 1}
+    settled = {number: known[name] for name, number in linked.items() if name in known}
+    otherwise = "train" if len(names) - len(linked) >= ways else "test"
+    return {name: settled.get(number, otherwise) for name, number in linked.items()}
+
+
+def refuse_leaks(matches: Sequence[Match]) -> None:
+    if found := leaks(matches):
+        first, second = (f"{row.id} in {row.split} ({row.path})" for row in found[0])
+        more = f", as do {len(found) - 1} more pairs of clips" if len(found) > 1 else ""
+        raise FsarError(
+            f"{first} and {second} show the same footage{more}. A score on footage that was trained on is "
+            "too high. Remove one clip of each pair, cut them so that they do not overlap, or put their "
+            "classes in one split."
+        )

@@ -1,0 +1,59 @@
+"""Leave-one-out leaves out a whole recording."""
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+import fsar
+from fsar.jobs.predict.near_copies import near_copies
+from fsar.jobs.predict.results import LeaveOneOut, Prediction
+from tests.factories.videos import moving_texture, write_video
+
+
+def test_cuts_of_one_recording_for_each_class_give_no_figure(tmp_path):
+    for seed, name in enumerate(["falling", "moving_left", "moving_right"]):
+        frames = moving_texture(12, velocity=(seed - 1, 1), seed=seed) // np.uint8(seed + 1)
+        for cut in range(3):
+            write_video(tmp_path / "cuts" / name / f"{cut}.mp4", frames[cut : cut + 9], fps=10)
+    result = fsar.Classifier().fit(tmp_path / "cuts").leave_one_out()
+    assert result.accuracy is None
+    assert "at least two recordings" in str(result)
+
+
+def test_near_copies_do_not_depend_on_the_scale_and_one_scene_for_all_classes_joins_nothing():
+    points = torch.tensor([[0.0, 0], [0, 1], [0, 9], [5, 0], [5, 4]])
+
+    def pairs(points):
+        return {(a, b) for a, b in near_copies([[each] for each in points], [0, 0, 0, 1, 1]) if a < b}
+
+    assert pairs(points) == pairs(points / 1000 + 1) == {(0, 1)}
+    assert pairs(points * torch.tensor([0.2, 1])) == set()
+
+
+def test_the_interval_counts_recordings_and_not_clips():
+    answer = Prediction(video="", scores={"a": 0.6, "b": 0.4})
+    predictions = ([("a", answer)] * 8 + [("b", answer)] * 2) * 3
+    result = LeaveOneOut(predictions=predictions, untested=[], recordings=[*range(10)] * 3)
+    assert result.interval == pytest.approx((49.02, 94.33), abs=0.01)  # Wilson's, for 8 of 10
+    assert "24 of 30 clips, in 10 groups by recording" in str(result)
+
+
+def test_no_float64_is_made_on_the_device(support):
+    """Apple's GPUs have no such type. A subclass stands in for a tensor there."""
+
+    class OnDevice(torch.Tensor):
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    class NoFloat64(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            assert not (isinstance(result, OnDevice) and result.dtype == torch.float64)
+            return result
+
+    classifier = fsar.Classifier().fit(support)
+    episode = classifier._episode
+    episode._support = {name: values.as_subclass(OnDevice) for name, values in episode._support.items()}
+    with NoFloat64():
+        assert len(classifier.leave_one_out().predictions) == 6
