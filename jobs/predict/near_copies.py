@@ -38,7 +38,7 @@ def near_copies(clips: Sequence[Sequence[Tensor]], labels: Sequence[int]) -> Ite
     for label in set(labels) if encoders else ():
         members = (classes == label).nonzero()[:, 0]
         inside, outside = ([each[mask] for each in encoders] for mask in (classes == label, classes != label))
-        parts = torch.arange(len(members)).split(_ROWS_AT_ONCE)
+        parts = torch.split(torch.arange(len(members)), _ROWS_AT_ONCE)
         nearest = torch.cat([_distances(inside, part, outside).amin(1) for part in parts])
         for part in parts:
             near = _distances(inside, part, inside) < NEAR * torch.minimum(nearest[part, None], nearest)
