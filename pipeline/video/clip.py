@@ -47,12 +47,14 @@ def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
     They are those on screen every 1 / `fps` seconds. Where that gives more than 128, fewer than 8, or more
     than there are frames, the moments are spread evenly from the first frame to the last instead.
     """
-    step = float(np.median(np.diff(times))) if len(times) > 1 else 1 / fps
     start, end = source.start or 0.0, np.inf if source.end is None else source.end
-    if start >= times[-1] + max(step, SLACK):
-        raise past_the_end(source, times[-1] + step)
     first = max(int(np.searchsorted(times, start + SLACK, "right")) - 1, 0)
     last = max(int(np.searchsorted(times, end - SLACK)) - 1, first)
+    # Only the frames of the part count, so that it does not matter where decoding began.
+    gaps = np.diff(times[max(min(first, len(times) - 2), 0) : last + 2])
+    step = float(np.median(gaps)) if len(gaps) else 1 / fps
+    if start >= times[-1] + max(step, SLACK):
+        raise past_the_end(source, times[-1] + step)
     begin = max(times[first], start - step)  # a still may have been on screen since long before the start
     span = max(times[last] - begin, 0.0)
     check_length(source, span)

@@ -1,20 +1,18 @@
 """Open a video file with PyAV, and nothing but that file."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import Pixels, check_size
-from fsar.pipeline.video.truncation import check_whole
+from fsar.pipeline.video.clip import check_size
+from fsar.pipeline.video.truncation import check_whole, cut_short
 
 # FFmpeg goes by content, not by extension. These formats hold their own frames; playlists, which would
 # make it open other files or the network, are left out.
@@ -39,7 +37,10 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
         ) from error
     with container:
         try:
-            yield container, _main_stream(path, container)
+            stream = _main_stream(path, container)
+            if container.format.name.startswith("mov"):
+                _check_holds_last_frame(path, stream)
+            yield container, stream
         except av.FFmpegError as error:
             raise damaged(path, str(error.strerror)) from error
 
@@ -62,38 +63,32 @@ def _main_stream(path: str, container: InputContainer) -> VideoStream:
     return stream
 
 
-def stated_duration(container: InputContainer, stream: VideoStream) -> float | None:
-    """Seconds, by the header, which may be wrong or say nothing."""
+def demux(container: InputContainer, *streams: VideoStream) -> Iterator["av.Packet[Any]"]:
+    with suppress(IndexError):  # from PyAV at the end of a file in which a new stream began midway
+        yield from (packet for packet in container.demux(*streams) if packet.size)
+
+
+def stated_duration(container: InputContainer, stream: VideoStream) -> float:
+    """Seconds, by the header, which may be wrong. 0 where it says nothing."""
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
-    return container.duration / av.time_base if container.duration else None
+    return (container.duration or 0) / av.time_base
 
 
-@dataclass(frozen=True)
-class Orientation:
-    """What turns a stored frame upright, in this order."""
+def check_reaches(path: str, last: float, stated: float) -> None:
+    """Refuse a file in which neither picture nor sound lasts as long as the header says."""
+    enough = 0.9 * stated - 0.5
+    if last >= enough:
+        return
+    with open_video(path) as (container, _):
+        for packet in demux(container):
+            if packet.pts is not None and (packet.pts + (packet.duration or 0)) * packet.time_base >= enough:
+                return
+    raise cut_short(path, f"it stops after {last:.1f} s of {stated:.1f}")
 
-    transpose: bool = False
-    flip_x: bool = False
-    flip_y: bool = False
 
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        """From the display matrix, which sends (x, y) to (ax + cy, bx + dy), to the nearest quarter turn."""
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if matrix is None:
-            return cls()
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        return cls(False, a < 0, d < 0) if abs(a) >= abs(b) else cls(True, c < 0, b < 0)
-
-    @property
-    def mirrored(self) -> bool:
-        return self.transpose ^ self.flip_x ^ self.flip_y
-
-    def size(self, width: int, height: int) -> tuple[int, int]:
-        return (height, width) if self.transpose else (width, height)
-
-    def apply(self, picture: Pixels) -> Pixels:
-        """An upright view of a stored (H, W, 3) picture."""
-        turned = picture.swapaxes(0, 1) if self.transpose else picture
-        return turned[:: -1 if self.flip_y else 1, :: -1 if self.flip_x else 1]
+def _check_holds_last_frame(path: str, stream: VideoStream) -> None:
+    size = Path(path).stat().st_size
+    for entry in stream.index_entries[-1:]:
+        if entry.pos + entry.size > size:
+            raise cut_short(path, f"it has {size:,} bytes of at least {entry.pos + entry.size:,}")

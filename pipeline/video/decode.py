@@ -1,19 +1,18 @@
 """Decode any source: the entry to this package."""
 
 import math
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.pipeline.video.clip import Clip, Progress, past_the_end
 from fsar.pipeline.video.container import open_video, stated_duration
-from fsar.pipeline.video.frame_folder import FOLDER_FPS, decode_folder, frame_files
-from fsar.pipeline.video.timeline import scan
+from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
+from fsar.pipeline.video.shortcuts import expected_times, frames_around
 from fsar.pipeline.video.with_decord import decode_with_decord
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
@@ -22,6 +21,8 @@ DECODERS: dict[str, Callable[[Source, float, Progress], Clip]] = {
     "pyav": decode_with_pyav,
     "decord": decode_with_decord,
 }
+_URL = re.compile(r"(?:^|/)([A-Za-z][A-Za-z0-9+]+):/+(.*)")
+"""Also after it was taken for a relative path and joined to a folder."""
 
 
 def require_decoder(name: str) -> None:
@@ -44,10 +45,9 @@ def decode(source: Source, *, fps: float, decoder: str = "pyav", progress: Progr
 
 
 def duration(source: Source, *, progress: Progress = lambda: None) -> float:
-    """Seconds from the source's start to its end, or to the end of its last frame. Nothing is decoded."""
+    """Seconds from the source's start to its end, or to the end of its last frame."""
     with _reading(source) as is_folder:
-        path = source.path
-        total = len(frame_files(path)) / FOLDER_FPS if is_folder else _file_duration(path, progress)
+        total = folder_duration(source.path) if is_folder else _file_duration(source.path, progress)
     start = source.start or 0.0
     if start >= total:
         raise past_the_end(source, total)
@@ -57,10 +57,9 @@ def duration(source: Source, *, progress: Progress = lambda: None) -> float:
 def _file_duration(path: str, progress: Progress) -> float:
     """The header says where to look for the last frame; it may itself count the sound, or be missing."""
     with open_video(path) as (container, stream):
-        stated = stated_duration(container, stream) or 0.0
-        usual = 1 / float(stream.guessed_rate or 25)
-    times = scan(Source(path, max(stated - 1, 0.0)), progress).times
-    return float(times[-1] + (np.median(np.diff(times)) if len(times) > 1 else usual))
+        stated, step = stated_duration(container, stream), 1 / float(stream.guessed_rate or 25)
+    expected = expected_times(Source(path, max(stated - 1, 0.0)), progress)[-1]
+    return max(time for time, _ in frames_around(Source(path, float(expected)), progress)) + step
 
 
 @contextmanager
@@ -78,6 +77,11 @@ def _reading(source: Source) -> Iterator[bool]:
             raise VideoError(f"{source.path} is a pipe or a device. Save the video as a file first.")
         yield stat.S_ISDIR(mode)
     except OSError as error:
+        if isinstance(error, FileNotFoundError) and (url := _URL.search(source.path)):
+            raise VideoError(
+                f"{url[1]}://{url[2]} is a URL, and videos are read only from files. Download it first, and "
+                "give the path of the file."
+            ) from error
         raise VideoError(
             f"{source.path} cannot be read: {error.strerror}. Check its path and its permissions."
         ) from error

@@ -1,19 +1,31 @@
 """A folder of images as a clip."""
 
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from PIL.ImageFile import ImageFile
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import Clip, Pixels, Progress, check_size, choose_frames, scaled_size
+from fsar.pipeline.video.clip import Clip, Progress, check_size, choose_frames, scaled_size
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter, natural_order
 from fsar.stores.listing import Source
 
-FOLDER_FPS = 10.0
-"""Images carry no rate. At this one, every image is tracked up to the cap."""
+RATE_FILE = "fps.txt"
+UNSTATED_FPS = 10.0
+"""For a whole folder that states no rate. At this one, every image is tracked up to the cap."""
 
+_FLOW = ("flow_x_", "flow_y_")
+"""The optical flow that mmaction2 and denseflow write beside the frames."""
 _FORMATS = ("JPEG", "PNG", "BMP", "PPM", "TIFF", "WEBP")
 
 
@@ -32,36 +44,106 @@ def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
     images = [name for name in names if extension(name) in IMAGE_EXTENSIONS]
     if not images:
         raise VideoError(f"{folder} is a folder with no images in it. Name a video, or a folder of frames.")
-    return tuple(folder / name for name in sorted(images, key=natural_order))
+    images = sorted([name for name in images if not name.startswith(_FLOW)] or images, key=natural_order)
+    _check_one_series(folder, images)
+    return tuple(folder / name for name in images)
+
+
+def _check_one_series(folder: Path, images: list[str]) -> None:
+    """The names of one series differ only in their numbers. Names that all differ in more are accepted."""
+    series = {re.sub("[0-9]+", "0", Path(name).stem.lower()): name for name in images}
+    stem, copies = Counter(Path(name).stem for name in images).most_common(1)[0]
+    if copies > 1:
+        series = {name: name for name in images if Path(name).stem == stem}
+    if 1 < len(series) < len(images) or copies > 1:
+        one, other, *_ = series.values()
+        raise VideoError(
+            f"{folder} mixes several series of images, such as {one} and {other}. Keep only the frames of "
+            "one clip in it."
+        )
+
+
+def folder_duration(folder: str) -> float:
+    return len(frame_files(folder)) / _rate(folder, needed=True)
+
+
+def _rate(folder: str, *, needed: bool) -> float:
+    file = Path(folder, RATE_FILE)
+    advice = f"Write its frames per second in {file}, as one number such as 30, 29.97 or 30000/1001."
+    if not file.is_file():
+        if needed:
+            raise VideoError(f"{folder} is a folder of frames, so times in it need a frame rate. {advice}")
+        return UNSTATED_FPS
+    text = file.read_text("utf-8-sig", "replace").strip()
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,20}|/[1-9][0-9]{0,8})?", text) or not Fraction(text):
+        raise VideoError(
+            f"The frame rate of {folder} is given as {text[:20]!r}, not as a number above 0. {advice}"
+        )
+    return float(Fraction(text))
 
 
 def decode_folder(source: Source, fps: float, progress: Progress) -> Clip:
     """Every frame takes the size of the first."""
     files = frame_files(source.path)
-    times = np.arange(len(files)) / FOLDER_FPS
+    times = np.arange(len(files)) / _rate(source.path, needed=bool(source.start) or source.end is not None)
     chosen = choose_frames(times, source, fps)
-    size = _read(files[chosen[0]]).size
+    size = _read(files, chosen[0]).size
     width, height = scaled_size(*size)
     frames = np.empty((len(chosen), height, width, 3), np.uint8)
     for index in np.unique(chosen):
-        frames[chosen == index] = _scaled(_read(files[index], (width, height)), (width, height))
+        image = _read(files, index, (width, height)).convert("RGB")
+        frames[chosen == index] = np.asarray(image.resize((width, height), Image.Resampling.BOX))
         progress()
     return Clip.of(frames, times[chosen], size)
 
 
-def _read(path: Path, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """The upright image. A JPEG much larger than `at_least` is decoded at a fraction of its size."""
+def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:
+    """The upright 8-bit image. A JPEG much larger than `at_least` is decoded at a fraction of its size."""
+    with _opened(files[index]) as image:
+        if (values := _deep_values(files[index], image)) is not None:
+            shallow = Image.fromarray((values >> _bit_depth(files) - 8).clip(max=255).astype(np.uint8))
+            shallow.info = image.info
+            return ImageOps.exif_transpose(shallow)
+        if at_least:
+            image.draft("RGB", (max(at_least), max(at_least)))
+        return ImageOps.exif_transpose(image)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[ImageFile]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             check_size(str(path), *image.size)
-            if at_least:
-                image.draft("RGB", (max(at_least), max(at_least)))
-            return ImageOps.exif_transpose(image)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+            yield image
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, av.FFmpegError) as error:
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 
 
-def _scaled(image: Image.Image, size: tuple[int, int]) -> Pixels:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BOX))
+def _deep_values(path: Path, image: ImageFile) -> NDArray[Any] | None:
+    """The pixels of a 16-bit image, and None for any other."""
+    if image.mode.startswith("I"):
+        return np.asarray(image)
+    if image.format in ("PNG", "TIFF") and ";16" in str(image.tile[0].args):  # Pillow would drop the low byte
+        codec = av.CodecContext.create(image.format.lower(), "r")
+        assert isinstance(codec, av.VideoCodecContext)
+        (frame,) = codec.decode(av.Packet(path.read_bytes()))
+        return frame.to_ndarray(format="rgb48le")
+    return None
+
+
+def _bit_depth(files: tuple[Path, ...]) -> int:
+    """Cameras store 10, 12 or 14 bits in 16-bit images. The brightest value in 16 frames says how many."""
+    return _sampled_bit_depth(
+        tuple((path, path.stat().st_ctime_ns) for path in files[:: -(-len(files) // 16)])
+    )
+
+
+@lru_cache(maxsize=1)
+def _sampled_bit_depth(sample: tuple[tuple[Path, int], ...]) -> int:
+    bits = []
+    for path, _ in sample:
+        with _opened(path) as image:
+            if (values := _deep_values(path, image)) is not None:
+                bits.append(int(values.max()).bit_length())
+    depth = max(bits, default=16)
+    return max(depth + depth % 2, 8)

@@ -73,8 +73,13 @@ def _end_of_avi_frames(file: BinaryIO, size: int) -> int:
 
 
 def _end_of_mp4_boxes(file: BinaryIO, size: int) -> int:
-    """Only the boxes of frames and their tables count: some phones append data that is no box."""
+    """Only the boxes of frames and their tables count: some phones append data that is no box.
+
+    Frames that follow their table do not count either. Some writers overstate their size, and the table says
+    better where the last frame ends.
+    """
     at = end = 0
+    counted = {b"mdat", b"moov", b"moof"}
     while at + 8 <= size:
         file.seek(at)
         box = file.read(16)
@@ -84,6 +89,7 @@ def _end_of_mp4_boxes(file: BinaryIO, size: int) -> int:
         if length < 8:  # 0 is "to the end of the file"
             break
         at += length
-        if box[4:8] in (b"mdat", b"moov", b"moof"):
+        if box[4:8] in counted:
             end = at
+            counted = {b"moof"} if box[4:8] == b"moov" else counted | {b"mdat"}
     return end

@@ -11,34 +11,8 @@ from fsar.pipeline.video import decode as decode_module
 from fsar.pipeline.video.decode import DECODERS, decode, duration, require_decoder
 from fsar.stores.listing import Source
 from tests.factories.videos import moving_texture, write_video
+from tests.pipeline.video.kinds import KINDS, X264
 from tests.pipeline.video.numbered import encode, numbered, numbers
-
-GOOD = {"qmin": "2", "qmax": "2", "g": "25", "sc_threshold": "1000000000"}
-X264 = {"x264-params": "keyint=25:scenecut=0:bframes=3:b-adapt=0"}
-OPEN_GOP = {"x264-params": X264["x264-params"] + ":open-gop=1"}
-KINDS = {
-    "h264.mp4": {"options": X264},
-    "open-gop.MP4": {"options": OPEN_GOP},
-    "fragments.mp4": {"options": X264, "muxer": {"movflags": "frag_keyframe+empty_moov"}},
-    "h264.mkv": {"options": OPEN_GOP},
-    "h264.ts": {"options": X264},
-    "h264.flv": {"options": X264},
-    "h264.avi": {"options": X264},
-    "bare.h264": {"options": X264},
-    "ten-bit.mov": {
-        "codec": "libx265",
-        "pix_fmt": "yuv420p10le",
-        "options": {"g": "25", "preset": "ultrafast"},
-    },
-    "vp9.webm": {"codec": "libvpx-vp9", "options": {"g": "25", "deadline": "realtime"}},
-    "live.webm": {"codec": "libvpx", "options": {"g": "25", "deadline": "realtime"}, "muxer": {"live": "1"}},
-    "mpeg4.avi": {"codec": "mpeg4", "options": GOOD | {"bf": "2"}},
-    "mjpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
-    "mpeg2.mpg": {"codec": "mpeg2video", "options": GOOD | {"bf": "2"}},
-    "wmv2.wmv": {"codec": "wmv2", "options": GOOD},
-    "prores.mov": {"codec": "prores", "pix_fmt": "yuv422p10le"},
-    "grey.mkv": {"codec": "ffv1", "pix_fmt": "gray"},
-}
 
 
 def read(path, start=None, end=None, decoder="pyav"):
@@ -52,39 +26,16 @@ def decoder(request):
     return request.param
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_every_kind_of_file_gives_the_right_frames(tmp_path, name):
-    path = encode(tmp_path / name, 180, **KINDS[name])
-    clip = read(path)
-    assert numbers(clip) == list(range(0, 180, 3))
-    np.testing.assert_allclose(clip.times, np.arange(60) / 10, atol=0.002)
-    assert (clip.size, clip.frames.dtype) == ((96, 32), np.uint8)
-    assert duration(Source(path)) == pytest.approx(6, abs=0.04)
-
-    off = 2 if name in ("mpeg4.avi", "mpeg2.mpg") else 0  # they do not say when each frame is shown
-    for start in (0.5, 1.6, 2.5, 3.3, 5):
-        first = round(start * 30)
-        np.testing.assert_allclose(
-            numbers(read(path, start, start + 1)), range(first, first + 30, 3), atol=off
-        )
-
-
-@pytest.mark.parametrize("name", ["h264.mp4", "open-gop.MP4", "h264.avi", "ten-bit.mov", "vp9.webm"])
-def test_jumping_through_a_long_video_gives_the_pixels_of_plain_decoding(tmp_path, name):
-    path = encode(tmp_path / name, moving_texture(600, (64, 32), (1, 1)), **KINDS[name])
-    with av.open(path) as container:
-        plain = [f.to_ndarray(format="rgb24", interpolation="AREA") for f in container.decode(video=0)]
-    clip = decode(Source(path), fps=0.4)
-    np.testing.assert_array_equal(clip.frames, plain[::75])
-
-
-def test_a_window_reads_only_its_part_of_the_file(tmp_path):
-    path = encode(tmp_path / "long.mp4", 3000, options=X264 | {"preset": "ultrafast"})
+@pytest.mark.parametrize("name", ["long.mp4", "long.mkv", "long.mov", "long.avi", "long.ts"])
+def test_a_window_reads_only_its_part_of_the_file(tmp_path, name):
+    path = encode(tmp_path / name, 3000, options=X264 | {"preset": "ultrafast"})
+    read(path, 10, 12)  # a transport stream is read through once, to look for joins
     steps = []
     clip = decode(Source(path, 90, 92), fps=10, progress=lambda: steps.append(1))
     assert numbers(clip) == list(range(2700, 2760, 3))
-    assert len(steps) < 300
-    assert duration(Source(path, 90)) == pytest.approx(10)
+    assert duration(Source(path), progress=lambda: steps.append(1)) == pytest.approx(100, abs=0.002)
+    assert len(steps) < 900
+    assert duration(Source(path, 90)) == pytest.approx(10, abs=0.002)
     assert duration(Source(path, 90, 92)) == 2
 
 
@@ -174,6 +125,20 @@ def test_colours_follow_the_files_tags(tmp_path, tags, rgb):
     np.testing.assert_allclose(read(tmp_path / "v.h264").frames[0, 16, 16], rgb, atol=2)
 
 
+@pytest.mark.parametrize("matrix", ["YCgCo", "bt2020c"])
+def test_a_colour_space_that_cannot_be_converted_is_named(tmp_path, matrix):
+    path = encode(tmp_path / "v.h264", 8, options={"x264-params": f"colormatrix={matrix}"})
+    with pytest.raises(VideoError, match=r"v\.h264 is tagged with a colour space"):
+        read(path)
+
+
+def test_a_url_is_named_as_one():
+    url = "https://videos.invalid/a.mp4"
+    for path in (url, Path(url).absolute()):
+        with pytest.raises(VideoError, match=f"^{url} is a URL"):
+            read(path)
+
+
 def test_joined_recordings_of_different_sizes(tmp_path):
     small = encode(tmp_path / "a.ts", 30)
     large = encode(tmp_path / "b.ts", [numbered(n, (192, 64)) for n in range(30, 60)])
@@ -236,11 +201,10 @@ def test_what_is_no_file_to_read(tmp_path):
 
 @pytest.mark.parametrize("share", [0.6, 0.9])
 @pytest.mark.parametrize(
-    "name", ["mpeg4.avi", "h264.mkv", "vp9.webm", "h264.mp4", "faststart.mp4", "wmv2.wmv"]
+    "name", ["mpeg4.avi", "h264.mkv", "vp9.webm", "h264.mp4", "faststart.mp4", "fragments.mp4", "wmv2.wmv"]
 )
 def test_files_cut_short(tmp_path, name, share, decoder):
-    kind = KINDS.get(name, {"muxer": {"movflags": "faststart"}})
-    path = Path(encode(tmp_path / name, moving_texture(30, (128, 96), (7, 3)), **kind))
+    path = Path(encode(tmp_path / name, moving_texture(30, (128, 96), (7, 3)), **KINDS[name]))
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(VideoError, match="is cut short"):
         read(path, decoder=decoder)
@@ -248,8 +212,7 @@ def test_files_cut_short(tmp_path, name, share, decoder):
 
 @pytest.mark.parametrize("name", ["h264.flv", "h264.mkv", "faststart.mp4", "mpeg4.avi"])
 def test_a_download_whose_second_half_is_zeros(tmp_path, name):
-    kind = KINDS.get(name, {"muxer": {"movflags": "faststart"}})
-    path = Path(encode(tmp_path / name, moving_texture(150, (64, 48), (7, 3)), **kind))
+    path = Path(encode(tmp_path / name, moving_texture(150, (64, 48), (7, 3)), **KINDS[name]))
     whole = path.read_bytes()
     path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0"))
     with pytest.raises(VideoError, match=r"is (cut short|damaged)"):

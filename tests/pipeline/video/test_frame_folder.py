@@ -1,6 +1,7 @@
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -20,10 +21,58 @@ def test_every_frame_in_natural_order_without_litter(tmp_path, fps):
     assert numbers(decode(Source(str(tmp_path)), fps=fps)) == list(range(25))
 
 
-def test_times_count_ten_frames_a_second(tmp_path):
-    write_frames(tmp_path, map(numbered, range(25)))
-    assert numbers(decode(Source(str(tmp_path), 1, 2), fps=10)) == list(range(10, 20))
-    assert duration(Source(str(tmp_path))) == 2.5
+@pytest.mark.parametrize("rate", ["30", "29.97\n", "30000/1001", "\ufeff30\r\n"])
+def test_times_follow_the_stated_rate(tmp_path, rate):
+    write_frames(tmp_path, map(numbered, range(75)))
+    (tmp_path / "fps.txt").write_text(rate, "utf-8")
+    assert numbers(decode(Source(str(tmp_path), 1.01, 2), fps=10)) == list(range(30, 60, 3))
+    assert numbers(decode(Source(str(tmp_path)), fps=10)) == list(range(0, 75, 3))
+    assert duration(Source(str(tmp_path))) == pytest.approx(2.5, abs=0.01)
+
+
+def test_times_need_a_stated_rate(tmp_path):
+    folder = str(write_frames(tmp_path))
+    with pytest.raises(VideoError, match=r"need a frame rate.*fps\.txt"):
+        duration(Source(folder))
+    for start, end in [(1, None), (None, 1)]:
+        with pytest.raises(VideoError, match=r"need a frame rate.*fps\.txt"):
+            decode(Source(folder, start, end), fps=10)
+
+
+@pytest.mark.parametrize("rate", ["", "0", "-30", "nan", "30/0", "29,97", "1e999999999"])
+def test_a_rate_that_is_no_number_above_zero(tmp_path, rate):
+    (write_frames(tmp_path) / "fps.txt").write_text(rate)
+    with pytest.raises(VideoError, match=r"not as a number above 0.*fps\.txt"):
+        decode(Source(str(tmp_path)), fps=10)
+
+
+def test_optical_flow_beside_the_frames_is_left_out(tmp_path):
+    for first, series in [(0, "img"), (100, "flow_x"), (200, "flow_y")]:
+        write_frames(tmp_path, map(numbered, range(first, first + 10)), series + "_{:05}.jpg")
+    assert numbers(decode(Source(str(tmp_path)), fps=10)) == list(range(10))
+
+
+@pytest.mark.parametrize(
+    "names", [("rgb{}.png", "depth{}.png"), ("{}.jpg", "{}.png"), ("flow_x_{}.jpg", "flow_y_{}.jpg")]
+)
+def test_other_mixed_series_are_refused(tmp_path, names):
+    for name in names:
+        write_frames(tmp_path, name=name)
+    with pytest.raises(VideoError, match="mixes several series"):
+        decode(Source(str(tmp_path)), fps=10)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize(("codec", "layout"), [("png", "gray16be"), ("png", "rgb48be"), ("tiff", "rgb48le")])
+def test_16_bit_frames_are_scaled_by_the_bits_in_use(tmp_path, bits, codec, layout):
+    levels = [10, 20, 40, 80, 120, 160, 200, 255]
+    for number, level in enumerate(levels):
+        values = np.full((16, 16, 3), level << bits - 8, np.uint16)
+        encoder = av.CodecContext.create(codec, "w")
+        encoder.width, encoder.height, encoder.pix_fmt = 16, 16, layout
+        frame = av.VideoFrame.from_ndarray(values if "rgb" in layout else values[..., 0].copy(), layout)
+        (tmp_path / f"{number}.{codec}").write_bytes(bytes(encoder.encode(frame)[0]))
+    assert decode(Source(str(tmp_path)), fps=10).frames[:, 8, 8].tolist() == [[level] * 3 for level in levels]
 
 
 def test_mixed_sizes_and_modes(tmp_path):
@@ -64,6 +113,7 @@ def test_a_thumbnail_beside_videos_is_not_a_clip(tmp_path):
 
 def test_a_folder_is_listed_once_for_all_its_parts_until_it_changes(tmp_path, monkeypatch):
     write_frames(tmp_path, map(numbered, range(25)), "{}.png")
+    (tmp_path / "fps.txt").write_text("10")
     listings, iterdir = [], Path.iterdir
     monkeypatch.setattr(Path, "iterdir", lambda path: listings.append(path) or iterdir(path))
     for start in (0, 0.5, 1):

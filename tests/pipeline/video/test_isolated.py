@@ -34,8 +34,8 @@ def faulty(source, fps, progress, real=decode.DECODERS["pyav"]):
     return real(source, fps, progress)
 
 decode.DECODERS["pyav"] = faulty
-scan = decode.scan
-decode.scan = lambda source, progress: time.sleep(600 * ("hang.mp4" in source.path)) or scan(source, progress)
+expected = decode.expected_times
+decode.expected_times = lambda source, p: time.sleep(600 * ("hang.mp4" in source.path)) or expected(source, p)
 """
 
 

@@ -1,0 +1,41 @@
+"""Turn decoded frames into upright RGB pictures of one size."""
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from fsar.errors import VideoError
+from fsar.pipeline.video.clip import Pixels, check_size, scaled_size
+
+
+class Converter:
+    """Every frame takes the size and the orientation of the `first`."""
+
+    def __init__(self, name: str, first: av.VideoFrame) -> None:
+        self._name, self._reformatter = name, VideoReformatter()
+        # The display matrix sends (x, y) to (ax + cy, bx + dy). It is followed to the nearest quarter turn.
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = (
+            (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        )
+        self._transpose = abs(a) < abs(b)
+        self._x_step, self._y_step = (
+            -1 if each < 0 else 1 for each in ((c, b) if self._transpose else (a, d))
+        )
+        self._scaled = scaled_size(first.width, first.height)
+        self.size = (first.height, first.width) if self._transpose else (first.width, first.height)
+        """Width and height of the upright original."""
+        self.shape = (*scaled_size(*self.size)[::-1], 3)
+        """(H, W, 3) of the pictures."""
+
+    def __call__(self, frame: av.VideoFrame) -> Pixels:
+        check_size(self._name, frame.width, frame.height)
+        try:
+            rgb = self._reformatter.reformat(frame, *self._scaled, "rgb24", interpolation="AREA", threads=1)
+        except av.FFmpegError as error:
+            raise VideoError(
+                f"{self._name} is tagged with a colour space that cannot be converted to RGB, such as YCgCo "
+                "or constant-luminance BT.2020. Convert it to BT.709, as FFmpeg's zscale filter can."
+            ) from error
+        picture = rgb.to_ndarray().astype(np.uint8, copy=False)
+        return (picture.swapaxes(0, 1) if self._transpose else picture)[:: self._y_step, :: self._x_step]
