@@ -1,5 +1,8 @@
 """Leave-one-out leaves out a whole recording."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -19,6 +22,26 @@ def test_cuts_of_one_recording_for_each_class_give_no_figure(tmp_path):
     result = fsar.Classifier().fit(tmp_path / "cuts").leave_one_out()
     assert result.accuracy is None
     assert "at least two recordings" in str(result)
+
+
+def test_a_stated_recording_is_left_out_of_every_class_that_has_another(clips, tmp_path, monkeypatch):
+    takes = {"falling": "ann ann bo", "moving_left": "ann cy", "moving_right": "bo bo"}
+    examples = {name: [] for name in takes}
+    for name, people in takes.items():
+        for take, person in enumerate(people.split()):
+            (folder := tmp_path / "people" / name / person).mkdir(parents=True, exist_ok=True)
+            examples[name].append(shutil.copy(clips / name / f"{take}.mp4", folder))
+    stated = {path: Path(path).parent.name for paths in examples.values() for path in paths}
+    monkeypatch.setattr("fsar.jobs.predict.classifier._stated_groups", lambda *_: stated)
+    classifier = fsar.Classifier(precision="float32")
+    result = classifier.fit(tmp_path / "people").leave_one_out()
+    assert result.untested == ["moving_right"]
+    assert "of 5 clips, in 4 groups by recording" in str(result)
+
+    others = {name: [path for path in paths if stated[path] != "ann"] for name, paths in examples.items()}
+    (refitted,) = classifier.fit(others).predict(examples["falling"][0])
+    left_out = result.predictions[0][1]
+    assert np.log([*left_out.scores.values()]) == pytest.approx(np.log([*refitted.scores.values()]), abs=5e-3)
 
 
 def test_near_copies_do_not_depend_on_the_scale_and_one_scene_for_all_classes_joins_nothing():
