@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +11,7 @@ from fsar.errors import UsageError
 from fsar.jobs import extract as job
 from fsar.jobs.flags import prepare
 from fsar.pipeline.settings import FeatureSettings
-from fsar.train.config import check_name
+from fsar.train.config import check_name, field_names
 
 if TYPE_CHECKING:
     from fsar.train.heads.base import Head
@@ -27,6 +27,7 @@ def extract(
     preset: str = "paper",
     splits: str | Path | None = None,
     as_split: str | None = None,
+    column: str | Collection[str] | Mapping[str, str] = (),
     seed: int = 0,
     allow_missing: bool = False,
     variant: str | None = None,
@@ -42,12 +43,16 @@ def extract(
     """`fsar extract`: do what is left for `cache` to hold the data set in `data`.
 
     Each keyword is the flag of that name; `features` are fields of `FeatureSettings`, such as `points=32`.
+    `column` is `"start=onset"`, a list of such, or `{"start": "onset"}`.
     """
     for key in features:
         check_name(key, (field.name for field in fields(FeatureSettings)), "a feature setting")
+    if isinstance(column, Mapping):
+        column = [f"{field}={heading}" for field, heading in column.items()]
     flags = features | {
         "splits": None if splits is None else Path(splits).expanduser(),
         "as_split": as_split,
+        "column": [column] if isinstance(column, str) else list(column),
         "seed": seed,
         "allow_missing": allow_missing,
         "variant": variant,
@@ -70,6 +75,7 @@ def register_head(name: str) -> Callable[[_Head], _Head]:
     """
     from fsar.train.heads import METHODS
     from fsar.train.heads.base import Head
+    from fsar.train.settings import DEFAULT_METHOD, setting_names
 
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
         raise UsageError('Give the head a name of letters, digits, - and _: @fsar.register_head("my-head").')
@@ -82,6 +88,12 @@ def register_head(name: str) -> Callable[[_Head], _Head]:
         for step in ("reads", "encode", "score"):
             if inspect.getattr_static(head, step) is vars(Head)[step]:
                 raise UsageError(f"{head.__name__} lacks the method `{step}`, which every head must define.")
+        shared = {*setting_names(DEFAULT_METHOD)} - {*field_names(METHODS[DEFAULT_METHOD].Settings)}
+        if taken := sorted(shared.intersection(field_names(head.Settings))):
+            raise UsageError(
+                f"{head.__name__} has a setting named {taken[0]}, which is one of the trainer's own, and "
+                f"a run keeps all settings in one list. Rename it, for example to head_{taken[0]}."
+            )
         METHODS[name] = head
         return head
 

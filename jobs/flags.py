@@ -25,8 +25,8 @@ def prepare(
     typed = {name: getattr(settings, name) for name, value in features.items() if value is not None}
     command = [dataset]
     for name, value in ({"data": data, "preset": preset} | listing | typed).items():
-        if value:
-            command += [flag(name), str(value.absolute() if isinstance(value, Path) else value)]
+        for each in filter(None, value if name == "column" else [value]):
+            command += [flag(name), str(each.absolute() if isinstance(each, Path) else each)]
     command += ["--allow-missing"] if flags.get("allow_missing") else []
     options = ExtractOptions(
         pool=PoolSettings(**given(PoolSettings)), command=command, **given(ExtractOptions)

@@ -86,4 +86,4 @@ def _csv_cell(cell: Cell) -> Cell:
     if not isinstance(cell, str):
         return cell
     text = re.sub(r"\r\n?", "\n", cell)
-    return f"'{text}" if re.match(r"\t|\s*[=+\-@]", text) else text
+    return f"'{text}" if re.match(r"\t|'*\s*[=+\-@]", text) else text

@@ -33,6 +33,12 @@ def _choice(name: str, help: str) -> Callable[[Any], Any]:
     "--as-split", type=click.Choice(SPLITS), help="Put every class of a folder or CSV file in this split."
 )
 @click.option(
+    "--column",
+    multiple=True,
+    metavar="FIELD=HEADING",
+    help="Which column of a CSV file holds a field, as in start=onset; ignore=HEADING passes over one.",
+)
+@click.option(
     "--seed", type=click.IntRange(0), default=0, help="Splits the classes where the data has no splits."
 )
 @click.option("--allow-missing", is_flag=True, help="Go on without the videos that are missing or fail.")

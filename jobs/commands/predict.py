@@ -9,6 +9,7 @@ import click
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.pipeline.datasets import refuse_url
 from fsar.pipeline.settings import CHOICES, PRESETS
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
 
@@ -103,6 +104,7 @@ def _left_by_system(path: str) -> bool:
 
 def _run_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:
     """The first path is a run unless it looks like a video, so that a mistyped run is never passed over."""
+    refuse_url(paths[0])
     first = Path(paths[0]).expanduser()
     if (first / "run.json").is_file():
         if len(paths) == 1:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from rich.cells import cell_len, set_cell_size
 
@@ -31,7 +33,11 @@ def as_table(predictions: Sequence[Prediction], *, timeline: bool) -> str:
 
 
 def as_csv(predictions: Sequence[Prediction], classes: Sequence[str], *, timeline: bool) -> str:
-    """A class's column is `p(NAME)`, since a class may be called `start` or `label`."""
+    """A class's column is `p(NAME)`, since a class may be called `start` or `label`.
+
+    Paths are absolute, so that `fsar extract csv` finds the videos wherever the table is saved.
+    """
+    predictions = [replace(each, video=str(Path(each.video).absolute())) for each in predictions]
     fixed = ["video", *(["start", "end"] if timeline else []), "label"]
     rows = [[*(getattr(each, name) for name in fixed), *each.scores.values()] for each in predictions]
     rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]

@@ -5,12 +5,21 @@ from pathlib import Path
 
 from fsar.errors import UsageError
 from fsar.pipeline.datasets import class_folders, finegym, folder, kinetics, ssv2, table
-from fsar.pipeline.datasets.folder import find_clips
+from fsar.pipeline.datasets.folder import find_clips, require_distinct_classes
 from fsar.pipeline.datasets.names import words
 from fsar.pipeline.datasets.options import ListingOptions
+from fsar.pipeline.datasets.walk import refuse_url
 from fsar.stores.listing import Listing
 
-__all__ = ["DATASETS", "ListingOptions", "find_clips", "list_videos", "words"]
+__all__ = [
+    "DATASETS",
+    "ListingOptions",
+    "find_clips",
+    "list_videos",
+    "refuse_url",
+    "require_distinct_classes",
+    "words",
+]
 
 DATASETS: dict[str, Callable[[Path, ListingOptions], Listing]] = {
     "hmdb51": class_folders.list_hmdb51,
@@ -31,4 +40,7 @@ def list_videos(name: str, data: Path, options: ListingOptions | None = None) ->
         raise UsageError(f"There is no data set {name!r}. Choose one of {', '.join(DATASETS)}.")
     if options.as_split and name not in ("folder", "csv"):
         raise UsageError(f"{name} has official splits. Leave out --as-split, or read it as `folder`.")
+    if options.column and name != "csv":
+        raise UsageError(f"--column names the columns of a csv data set. Leave it out for {name}.")
+    refuse_url(data)
     return DATASETS[name](Path(data).expanduser().resolve(), options)

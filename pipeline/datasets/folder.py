@@ -1,15 +1,17 @@
-"""A user's own clips, laid out as `[train|val|test/]CLASS/CLIP`."""
+"""A user's own clips, laid out as `[train|val|test/]CLASS/[GROUP/]CLIP`."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.benchmark import match
 from fsar.pipeline.datasets.lists import find_lists, no_lists, read_lists
-from fsar.pipeline.datasets.names import split_named, unique_ids
+from fsar.pipeline.datasets.names import portable, spelled_twice, split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import in_order, one_split_each, prompts_of, split_classes
 from fsar.pipeline.datasets.walk import Found, walk
+from fsar.pipeline.video.files import is_litter
 from fsar.progress import say
 from fsar.stores.listing import Listing, Source, Video
 
@@ -21,9 +23,9 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
     if options.splits:
         if not (lists := find_lists(options.splits)):
             raise no_lists(options.splits)
-        lines = list(read_lists(lists))
+        lines = list(read_lists(lists, paths))
         one_split_each(((line.label, line.split) for line in lines), f"the lists of {options.splits}")
-        wanted = {f"{line.label}/{line.stem}": (line.label, line.split) for line in lines}
+        wanted = {line.id: (line.label, line.split) for line in lines}
         videos, missing, examples = match(wanted, paths)
         listing = replace(listing, missing=missing, examples_missing=examples)
     else:
@@ -32,9 +34,10 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
         given = one_split_each(pairs, data, ", or put all in one with --as-split test")
         split_of = split_classes(labels, given, options)
         videos = in_order(
-            Video(name, label, split_of[label], Source(path))
-            for (name, path), label in zip(paths.items(), labels, strict=True)
+            Video(name, label, split_of[label], Source(clip.path), group="".join(clip.folders[1:2]))
+            for name, label, clip in zip(paths, labels, clips, strict=True)
         )
+    require_distinct_classes((video.label for video in videos), data)
     return replace(listing, videos=videos, prompts=prompts_of(videos))
 
 
@@ -46,6 +49,14 @@ def find_clips(folder: Path) -> dict[str, list[Path]]:
     return clips
 
 
+def require_distinct_classes(names: Iterable[str], where: object) -> None:
+    if pair := spelled_twice(names):
+        raise FsarError(
+            f"{where} has the classes {pair[0]!r} and {pair[1]!r}, which differ only in spelling. Join them "
+            "if they are one class, or give them different names."
+        )
+
+
 def _ids(clip: Found) -> tuple[str, str]:
     return "/".join((*clip.folders, clip.stem)), "/".join((*clip.folders, clip.name))
 
@@ -55,7 +66,7 @@ def _clips(data: Path) -> tuple[list[Found], list[str]]:
 
     A folder called `train` that holds only clips is a class.
     """
-    found = walk(data)
+    found = walk(data, check_links=True)
     has_splits = any(len(clip.folders) > 1 and split_named(clip.folders[0]) for clip in found)
     for clip in found if has_splits else ():
         if clip.folders and not split_named(clip.folders[0]):
@@ -72,7 +83,20 @@ def _clips(data: Path) -> tuple[list[Found], list[str]]:
         )
     if loose := [clip.path for clip in found if len(clip.folders) < depth]:
         say(f"Passing over {len(loose)} clip(s) outside any class folder, such as {loose[0]}")
+    if empty := _folders_without_clips(data, found, depth):
+        say(f"Passing over {len(empty)} folder(s) with no video or frames, such as {empty[0]}")
     if not has_splits:
         return clips, []
     splits = [split_named(clip.folders[0]) or "" for clip in clips]
     return [clip._replace(folders=clip.folders[1:]) for clip in clips], splits
+
+
+def _folders_without_clips(data: Path, found: list[Found], depth: int) -> list[Path]:
+    """Those at the depth of the classes, such as one whose videos are still in an archive."""
+    used = {(*clip.folders, clip.name)[:depth] for clip in found}
+    places = {path: path.relative_to(data).parts for path in data.glob("*/" * depth)}
+    return sorted(
+        path
+        for path, parts in places.items()
+        if tuple(map(portable, parts)) not in used and not any(map(is_litter, parts))
+    )

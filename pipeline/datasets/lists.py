@@ -1,14 +1,14 @@
 """Split lists: CLIP-FSAR's `test_few_shot.txt` and Perrett's `testlist03.txt`, read or downloaded."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.names import portable
 from fsar.pipeline.datasets.text import read_text
-from fsar.pipeline.datasets.walk import stem
+from fsar.pipeline.datasets.walk import refuse_url, stem
 from fsar.stores.listing import SPLITS
 
 CLIP_FSAR = (
@@ -37,9 +37,14 @@ class Line(NamedTuple):
     file: Path
     number: int
 
+    @property
+    def id(self) -> str:
+        return f"{self.label}/{self.stem}"
+
 
 def find_lists(folder: Path, subfolders: Sequence[str] = ()) -> dict[str, Path]:
     """Each split's list, from the first of `subfolders` that has any, or else from `folder` itself."""
+    refuse_url(folder, "--splits ")
     if not folder.is_dir():
         raise FsarError(f"--splits {folder} is not a folder. Name the folder that holds the split lists.")
     for place in [*(folder / name for name in subfolders), folder]:
@@ -84,14 +89,27 @@ def download_lists(name: str) -> dict[str, Path]:
         ) from error
 
 
-def read_lists(lists: Mapping[str, Path]) -> Iterator[Line]:
-    """Lines such as `test0//videos/CLASS/STEM.avi`, `test18/STEM` and `CLASS/STEM`."""
+def read_lists(lists: Mapping[str, Path], present: Collection[str] = ()) -> Iterator[Line]:
+    """Lines such as `test0//videos/CLASS/STEM.avi`, `test18/STEM` and `CLASS/STEM`.
+
+    UCF101 and mmaction2 add a class index, or a frame count and a class index. A clip's own name may end in a
+    number too, so each list is read in the way that finds most of the clips `present`, given as CLASS/STEM.
+    """
     for split, file in lists.items():
-        for number, text in enumerate(read_text(file).splitlines(), 1):
-            parts = re.split(r"[/\\]+", portable(text.strip()))
-            if len(parts) > 1:
-                yield Line(split, parts[-2], stem(parts[-1]), file, number)
-            elif parts[0]:
-                raise FsarError(
-                    f"{file}, line {number}: {text[:80]!r} is not of the form CLASS/VIDEO. Mend it."
-                )
+        texts = read_text(file).splitlines()
+        readings = [list(_lines(split, file, texts, numbers)) for numbers in ((0, 1, 2) if present else (2,))]
+        yield from max(readings, key=lambda lines: sum(id in present for id in {line.id for line in lines}))
+
+
+def _lines(split: str, file: Path, texts: Sequence[str], numbers: int) -> Iterator[Line]:
+    """Each line without the whole numbers at its end, of which there are up to `numbers`."""
+    for number, text in enumerate(texts, 1):
+        name = portable(text.strip())
+        for _ in range(numbers):
+            if len(cells := name.rsplit(maxsplit=1)) == 2 and cells[1].isdigit():
+                name = cells[0]
+        parts = re.split(r"[/\\]+", name)
+        if len(parts) > 1:
+            yield Line(split, parts[-2], stem(parts[-1]), file, number)
+        elif parts[0]:
+            raise FsarError(f"{file}, line {number}: {text[:80]!r} is not of the form CLASS/VIDEO. Mend it.")

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -25,6 +25,16 @@ def words(name: str) -> str:
 def class_key(name: str) -> str:
     """What is left of a benchmark's class name in every copy of it: its letters and digits."""
     return "".join(filter(str.isalnum, name.casefold()))
+
+
+def spelled_twice(labels: Iterable[str]) -> tuple[str, str] | None:
+    """The first two labels that differ only in spelling, such as `wave` and `Wave`."""
+    firsts: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().replace("_", " ").rstrip(".,;")
+        if (first := firsts.setdefault(" ".join(plain.split()), label)) != label:
+            return first, label
+    return None
 
 
 def split_named(name: str) -> str | None:

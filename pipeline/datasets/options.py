@@ -1,6 +1,6 @@
 """What a user may say about a data set besides where it is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,8 @@ class ListingOptions:
     """For `folder` and `csv`: put every class in this split."""
     seed: int = 0
     """For `folder` and `csv`: decides the split of classes that are given none."""
+    column: Sequence[str] = ()
+    """For `csv`: which column holds a field, each as FIELD=HEADING, or ignore=HEADING."""
     known_splits: Mapping[str, str] = field(default_factory=dict)
     """The split that a cache has already given each class, which the seed then leaves alone."""
 

@@ -3,30 +3,22 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.names import class_key, portable
+from fsar.pipeline.datasets.columns import FIELDS, ColumnChoices, Columns
+from fsar.pipeline.datasets.names import portable
 from fsar.pipeline.datasets.text import read_text
+from fsar.pipeline.datasets.times import is_blank, seconds
 
-_UNITS = ("", "s", "sec", "secs", "seconds", "inseconds", "mmss", "hhmmss")
-_HEADINGS = {
-    "path": ("path", "filepath", "videopath", "file", "filename", "video", "clip"),
-    "label": ("label", "class", "classname", "action", "category"),
-    "split": ("split", "subset", "set"),
-    "start": tuple(word + unit for word in ("start", "starttime", "timestart", "begin") for unit in _UNITS),
-    "end": tuple(word + unit for word in ("end", "endtime", "timeend", "stop") for unit in _UNITS),
-    "description": ("description", "prompt"),
-}
-"""What each column may be called, best first, as letters and digits alone."""
 _TITLE_ROWS = 50
-_BLANKS = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none"})
-_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
-_NUMBER = re.compile(r"\+?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,2})?")
-_GROUPED = re.compile(r"([1-9]\d?)([,.' ])(\d{3})(?!\2)(?:[.,](\d+))?")
+_LONGEST_HEADER = 100_000
+_QUESTIONS_SHOWN = 10
+_FORMULA_GUARD = re.compile(r"\A'(?='*\s*[=+\-@])")
+"""The apostrophe that keeps a spreadsheet from running a cell as a formula."""
 
 
 @dataclass(frozen=True)
@@ -34,80 +26,77 @@ class Row:
     file: Path
     line: int
     cells: dict[str, str]
-    """By the names of `_HEADINGS`; empty where the cell or the column is."""
+    """By field; empty where the cell or the column is."""
+    headings: dict[str, str]
+    """By field, for those that have a column."""
     delimiter: str
 
     def error(self, problem: str) -> FsarError:
         return FsarError(f"{self.file}, line {self.line}: {problem}")
 
-    def optional(self, column: str) -> str:
-        return "" if self.cells[column].lower() in _BLANKS else self.cells[column]
+    def optional(self, field: str) -> str:
+        return "" if is_blank(self.cells[field]) else " ".join(self.cells[field].split())
 
-    def seconds(self, column: str) -> float | None:
-        """From 90, 90.5, 90,5, 90 s, 1:30 or 0:01:30.5."""
-        cell = self.optional(column)
-        if not cell:
-            return None
-        text = re.sub(r" ?(s|secs?|seconds?)$", "", " ".join(cell.lower().split()))
-        if clock := _CLOCK.fullmatch(text):
-            return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
-        if grouped := _GROUPED.fullmatch(text):
-            if grouped[4] or grouped[2] in "' ":
-                return float(f"{grouped[1]}{grouped[3]}.{grouped[4] or 0}")
-            if grouped[2] == "," and self.delimiter != ";":  # semicolons go with decimal commas
-                raise self.error(
-                    f"the {column} {cell!r} could be {grouped[1]}.{grouped[3]} or {grouped[1]}{grouped[3]} "
-                    "seconds. Write it as one of those."
-                )
-        if _NUMBER.fullmatch(text):
-            return float(text.replace(",", "."))
-        raise self.error(f"the {column} {cell!r} is not a time. Write seconds from 0, as in 12.5, or mm:ss.")
-
-
-def read_rows(file: Path) -> Iterator[Row]:
-    """The rows under the header, less blank ones, comments and repeats of the header."""
-    text = read_text(file)
-    delimiter, header_line, header = _find_header(file, text)
-    columns = _columns(header)
-    for index, heading in enumerate(header):
-        if index not in columns.values() and re.match(r"(start|end)_?(fr|ms|mi|\W)", heading.lower()):
-            raise FsarError(
-                f"{file}, line {header_line}: the column {heading!r} is not understood. "
-                "Give times in seconds, in columns called start and end."
+    def seconds(self, field: str) -> float | None:
+        try:
+            return seconds(
+                self.cells[field], self.headings.get(field, ""), decimal_comma=self.delimiter == ";"
             )
+        except ValueError as error:
+            raise self.error(f"the {field} {self.cells[field]!r} {error}") from error
+
+
+def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = True) -> list[Row]:
+    """The rows under the header, less blank ones, comments and repeats of the header.
+
+    `column` holds the values of `--column`. A column that is not understood is refused if it could hold
+    times or, with `needs_splits`, splits.
+    """
+    text = read_text(file)
+    delimiter, header_line, header, columns = _find_header(file, text, ColumnChoices.parse(column))
+    headings = {field: columns.headings[index] for field, index in columns.index.items()}
+    rows, table = [], []
     for line, cells in _records(file, text, delimiter, header_line):
         if not any(cells) or cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             continue
-        named = {name: cells[index] for name, index in columns.items() if index < len(cells)}
-        row = Row(file, line, dict.fromkeys(_HEADINGS, "") | named, delimiter)
+        cells += [""] * (len(header) - len(cells))
+        named = {field: _FORMULA_GUARD.sub("", cells[index]) for field, index in columns.index.items()}
+        row = Row(file, line, dict.fromkeys(FIELDS, "") | named, headings, delimiter)
         if any(cells[len(header) :]):
             raise row.error(
                 f"it has more cells than the header's {len(header)}. Put quotes around a cell "
                 f"that contains {delimiter!r}."
             )
-        yield row
+        rows.append(row)
+        table.append(cells)
+    if not rows:
+        raise FsarError(f"{file} has no rows under its header. Add one for each clip.")
+    if questions := list(islice(columns.questions(table, needs_splits=needs_splits), _QUESTIONS_SHOWN)):
+        raise FsarError("\n  ".join([f"{file}, line {header_line}: some columns are unclear.", *questions]))
+    return rows
 
 
-def _find_header(file: Path, text: str) -> tuple[str, int, list[str]]:
+def _find_header(file: Path, text: str, choices: ColumnChoices) -> tuple[str, int, list[str], Columns]:
     """The first line that some delimiter splits into a path column and a label column."""
     for number, line in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), 1):
         for delimiter in ",;\t|":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
-            if {"path", "label"} <= _columns(cells).keys():
-                return delimiter, number, [cell.strip() for cell in cells]
+            cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
+            header = [portable(cell).strip() for cell in cells]
+            columns = Columns(header, choices)
+            if not {"path", "label"} <= columns.index.keys():
+                continue
+            if columns.not_found:
+                raise FsarError(
+                    f"{file}, line {number}: there is no column {columns.not_found[0]!r}, which --column "
+                    f"names. Choose from {', '.join(map(repr, columns.headings))}."
+                )
+            return delimiter, number, header, columns
+    path, label = (choices.headings.get(field, field) for field in ("path", "label"))
     raise FsarError(
-        f"{file} has no header row with the columns path and label. Save it as CSV, beginning with a row "
-        "such as path,label,split,start,end,description; the last four are optional."
+        f"{file} has no header row with the columns {path} and {label}. Save it as CSV, beginning with a row "
+        "such as path,label,start,end (the last two are optional), or name your own headings with "
+        "--column path=HEADING --column label=HEADING."
     )
-
-
-def _columns(header: list[str]) -> dict[str, int]:
-    keys = [class_key(heading) for heading in header]
-    return {
-        name: keys.index(present[0])
-        for name, headings in _HEADINGS.items()
-        if (present := [heading for heading in headings if heading in keys])
-    }
 
 
 def _records(file: Path, text: str, delimiter: str, header_line: int) -> Iterator[tuple[int, list[str]]]:

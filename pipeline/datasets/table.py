@@ -1,4 +1,4 @@
-"""The `csv` data set: a path and a label in each row, and optionally a split, times and a description."""
+"""The `csv` data set: a path and a label in each row, and optionally a split, times, a group, a prompt."""
 
 import os
 import unicodedata
@@ -6,12 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 from fsar.errors import FsarError, UsageError
-from fsar.pipeline.datasets.names import portable, split_named, unique_ids
+from fsar.pipeline.datasets.columns import column_flag
+from fsar.pipeline.datasets.names import portable, spelled_twice, split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, prompts_of, split_classes
 from fsar.pipeline.datasets.spreadsheet import Row, read_rows
-from fsar.pipeline.datasets.walk import stem
+from fsar.pipeline.datasets.walk import refuse_url, stem
 from fsar.pipeline.video.files import extension, is_litter
+from fsar.progress import say
 from fsar.stores.listing import SPLITS, Listing, Source, Video
 
 
@@ -19,17 +21,18 @@ def list_csv(data: Path, options: ListingOptions) -> Listing:
     if options.splits:
         raise UsageError("A csv data set gives its splits in a column called split. Leave out --splits.")
     file = _the_file(data)
-    rows = _by_source(file)
-    _check_spellings(list(rows.values()))
-    given = {} if options.as_split else _per_class(list(rows.values()), "split")
-    descriptions = _per_class(list(rows.values()), "description")
-    splits = split_classes(map(_label, rows.values()), given, options)
+    table = read_rows(file, options.column, needs_splits=not options.as_split)
+    rows = _by_source(table)
+    _check_spellings(table)
+    given = {} if options.as_split else _per_class(table, "split")
+    descriptions = _descriptions(table)
+    splits = split_classes(map(_label, table), given, options)
 
     names = unique_ids([_ids(source, row) for source, row in rows.items()])
     videos, absent = [], []
     for name, (source, row) in zip(names, rows.items(), strict=True):
         if os.path.exists(source.path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
-            videos.append(Video(name, _label(row), splits[_label(row)], source))
+            videos.append(Video(name, _label(row), splits[_label(row)], source, row.optional("group")))
         else:
             absent.append((splits[_label(row)], f"{source.path} (line {row.line})"))
     videos, missing = in_order(videos), Counter(split for split, _ in absent)
@@ -59,24 +62,34 @@ def _label(row: Row) -> str:
     return " ".join(row.cells["label"].split())
 
 
-def _by_source(file: Path) -> dict[Source, Row]:
+def _by_source(table: list[Row]) -> dict[Source, Row]:
     """A clip listed twice counts once, or it could be its own support."""
     rows: dict[Source, Row] = {}
-    for row in read_rows(file):
+    for row in table:
         for column in ("path", "label"):
             if not row.cells[column]:
                 raise row.error(f"the {column} is empty. Fill it in, or remove the row.")
-        start, end = row.seconds("start"), row.seconds("end")
-        if end is not None and end <= (start or 0):
-            raise row.error(f"the end, {end:g} s, is not after the start. Mend it, or leave it empty.")
-        first = rows.setdefault(Source(_locate(file.parent, row.cells["path"]), start or None, end), row)
+        refuse_url(row.cells["path"], f"{row.file}, line {row.line}: ")
+        first = rows.setdefault(Source(_locate(row.file.parent, row.cells["path"]), *_span(row)), row)
         if _label(first) != _label(row):
             raise row.error(
                 f"this clip is {_label(row)!r} here and {_label(first)!r} on line {first.line}. Keep one."
             )
-    if not rows:
-        raise FsarError(f"{file} has no rows under its header. Add one for each clip.")
+        if first.optional("group") != row.optional("group"):
+            raise row.error(f"this clip is on line {first.line} too, with another group. Keep one.")
     return rows
+
+
+def _span(row: Row) -> tuple[float | None, float | None]:
+    start, end = row.seconds("start") or 0, row.seconds("end")
+    if end is None and (duration := row.seconds("duration")) is not None:
+        end = round(start + duration, 9)
+    if end is not None and end <= start:
+        raise row.error(
+            f"the end, {end:g} s, is not after the start. Mend it, or remove the row if it is an event "
+            "without a length."
+        )
+    return start or None, end
 
 
 def _locate(folder: Path, cell: str) -> str:
@@ -95,27 +108,38 @@ def _ids(source: Source, row: Row) -> tuple[str, str]:
 
 
 def _check_spellings(rows: list[Row]) -> None:
-    firsts: dict[str, Row] = {}
-    for row in rows:
-        plain = unicodedata.normalize("NFKC", _label(row)).casefold().replace("_", " ").rstrip(".,;")
-        first = firsts.setdefault(plain, row)
-        if _label(first) != _label(row):
-            raise row.error(
-                f"the label {_label(row)!r} is spelled {_label(first)!r} on line {first.line}. Spell them "
-                "alike if they are one class, or give them different names."
-            )
+    if pair := spelled_twice(map(_label, rows)):
+        first, second = (next(row for row in rows if _label(row) == label) for label in pair)
+        raise second.error(
+            f"the label {pair[1]!r} is spelled {pair[0]!r} on line {first.line}. Spell them alike if they "
+            "are one class, or give them different names."
+        )
+
+
+def _descriptions(rows: list[Row]) -> dict[str, str]:
+    """Each class's prompt. A description that every class has is about something else, such as the place."""
+    classes = len(set(map(_label, rows)))
+    pairs = {(row.optional("description"), _label(row)) for row in rows}
+    for description, count in sorted(Counter(text for text, _ in pairs if text).items()):
+        if count == classes > 1:
+            say(f"Every class has the description {description!r}, so the class names are the prompts.")
+            return {}
+    return _per_class(rows, "description")
 
 
 def _per_class(rows: list[Row], column: str) -> dict[str, str]:
     """The one value that a class has in `column`. Any of its rows may give it."""
     firsts: dict[str, tuple[str, int]] = {}
     for row in rows:
-        if not (value := " ".join(row.optional(column).split())):
+        if not (value := row.optional(column)):
             continue
-        advice = "The description is the prompt of the whole class: give it once, or the same each time."
+        ignore = column_flag("ignore", row.headings[column])
+        advice = f"The description is the prompt of the whole class: give only one, or pass {ignore}."
         if column == "split":
             if (split := split_named(value)) is None:
-                raise row.error(f"the split {value!r} is unknown. Write train, val or test.")
+                raise row.error(
+                    f"the split {value!r} is unknown. Write train, val or test, or pass {ignore}."
+                )
             value = split
             advice = (
                 "Few-shot scores are for classes never trained on, so keep each class in one split, "

@@ -10,10 +10,13 @@ from fsar.errors import FsarError
 
 
 def read_text(path: Path) -> str:
-    """In one of the encodings that editors and spreadsheets save."""
-    match = from_bytes(_read(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    """In UTF-8 or UTF-16. Code pages are refused, since their bytes do not say which of them is meant."""
+    match = from_bytes(_read(path), cp_isolation=["utf_8", "utf_16"], threshold=1.0).best()
     if match is None:
-        raise FsarError(f"{path} is not text in a usual encoding. Save it as UTF-8.")
+        raise FsarError(
+            f"{path} is not text in UTF-8 or UTF-16, and another encoding cannot be recognised safely. "
+            'Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+        )
     return str(match)
 
 

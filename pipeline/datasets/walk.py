@@ -1,13 +1,19 @@
 """Find the videos and the folders of frames under a folder, without a system call for each file."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.names import portable
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
+from fsar.progress import say
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+:/")
+"""One slash, since a `Path` merges the two. A Windows drive has a single letter."""
+_PREVIEW_FOLDERS = re.compile(r"_?(thumb(nail)?s?|previews?|posters?|covers?)", re.IGNORECASE)
 
 
 class Found(NamedTuple):
@@ -27,16 +33,27 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] if extension(name) in VIDEO_EXTENSIONS else name
 
 
-def walk(root: Path, names_a_clip: Callable[[str], object] = lambda _: False) -> list[Found]:
+def refuse_url(path: str | os.PathLike[str], where: str = "") -> None:
+    if _URL.match(text := os.fspath(path)) and not os.path.lexists(text):
+        raise FsarError(
+            f"{where}{re.sub(':/(?!/)', '://', text, count=1)!r} is a URL, and only files on this machine "
+            "are read. Download it, and give its path."
+        )
+
+
+def walk(
+    root: Path, names_a_clip: Callable[[str], object] = lambda _: False, *, check_links: bool = False
+) -> list[Found]:
     """Every clip under `root`, videos before folders of frames and each in the order of their paths.
 
     A folder is a clip where it holds images and no other clip, or, without being opened, where its stem
-    `names_a_clip`. Links are followed unless they lead back up.
+    `names_a_clip`. Links are followed unless they lead back up. `check_links` refuses a broken link that may
+    have led to a folder, for data sets that have no list by which to notice what is missing.
     """
     if not root.is_dir():
         problem = "is a file, not a folder" if root.exists() else "does not exist"
         raise FsarError(f"{root} {problem}. Name the folder that holds the videos, unpacked.")
-    found = list(_walk(str(root), (), (str(root.resolve()),), names_a_clip))
+    found = list(_walk(str(root), (), (str(root.resolve()),), names_a_clip, check_links))
     if not found:
         raise FsarError(
             f"{root} holds no videos (.mp4, .avi, .webm and so on) and no folders of frames. "
@@ -46,7 +63,12 @@ def walk(root: Path, names_a_clip: Callable[[str], object] = lambda _: False) ->
 
 
 def _walk(
-    folder: str, folders: tuple[str, ...], trail: tuple[str, ...], names_a_clip: Callable[[str], object]
+    folder: str,
+    folders: tuple[str, ...],
+    trail: tuple[str, ...],
+    names_a_clip: Callable[[str], object],
+    check_links: bool,
+    videos_beside: Collection[str] = (),
 ) -> Iterator[Found]:
     """`trail` holds the real path of each folder from the root down to this one."""
     try:
@@ -54,24 +76,46 @@ def _walk(
             entries = [entry for entry in scan if not is_litter(entry.name)]
     except OSError as error:
         raise FsarError(f"{folder} cannot be read: {error.strerror}. Check its permissions.") from error
-    has_clips = has_images = False
+    videos, images, subfolders = [], [], []
     for entry in entries:
-        name, ending = portable(entry.name), extension(entry.name)
-        plain_folder = entry.is_dir(follow_symlinks=False)
-        if not plain_folder and ending in VIDEO_EXTENSIONS:
+        ending = extension(entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            subfolders.append((entry, f"{trail[-1]}/{entry.name}"))
+        elif ending in VIDEO_EXTENSIONS:
+            videos.append(entry.name)
+            yield Found(folders, portable(entry.name), entry.path, False)
+        elif ending in IMAGE_EXTENSIONS:
+            images.append(entry.name)
+        elif entry.is_symlink() and os.path.isdir(entry.path):  # noqa: PTH112
+            real = os.path.realpath(entry.path)
+            if not any(Path(above).is_relative_to(real) for above in trail):
+                subfolders.append((entry, real))
+        elif check_links and entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110
+            raise FsarError(
+                f"{entry.path} is a link to {Path(entry.path).readlink()}, which cannot be reached. "
+                "Mount its disk, mend the link or remove it."
+            )
+    has_clips = bool(videos)
+    stems = set(map(stem, videos)) if subfolders else ()
+    for entry, real in subfolders:
+        name = portable(entry.name)
+        if names_a_clip(stem(name)):
             has_clips = True
-            yield Found(folders, name, entry.path, False)
-        elif not plain_folder and ending in IMAGE_EXTENSIONS:
-            has_images = True
-        elif plain_folder or (entry.is_symlink() and os.path.isdir(entry.path)):  # noqa: PTH112
-            if names_a_clip(stem(name)):
-                has_clips = True
-                yield Found(folders, name, entry.path, True)
-                continue
-            real = f"{trail[-1]}/{entry.name}" if plain_folder else os.path.realpath(entry.path)
-            if plain_folder or not any(Path(above).is_relative_to(real) for above in trail):
-                for clip in _walk(entry.path, (*folders, name), (*trail, real), names_a_clip):
-                    has_clips = True
-                    yield clip
-    if has_images and not has_clips and folders:
-        yield Found(folders[:-1], folders[-1], folder, True)
+            yield Found(folders, name, entry.path, True)
+            continue
+        for clip in _walk(entry.path, (*folders, name), (*trail, real), names_a_clip, check_links, stems):
+            has_clips = True
+            yield clip
+    if images and not has_clips and folders:
+        if _are_previews(folders[-1], images, videos_beside):
+            say(f"Passing over {folder}, which holds preview pictures and not the frames of a clip")
+        else:
+            yield Found(folders[:-1], folders[-1], folder, True)
+
+
+def _are_previews(folder: str, images: list[str], videos_beside: Collection[str]) -> bool:
+    """By the folder's name, or since each picture is named after a video. Numbers may be those of frames."""
+    names = (stem(image.rpartition(".")[0]) for image in images)
+    return bool(_PREVIEW_FOLDERS.fullmatch(folder)) or all(
+        n in videos_beside and not n.isdigit() for n in names
+    )

@@ -4,9 +4,11 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import fsar
 from fsar.jobs.commands.extract import extract_command
@@ -96,3 +98,29 @@ def test_mistakes_are_named(tmp_path):
         fsar.register_head(Unfinished)
     with pytest.raises(fsar.UsageError, match="lacks the method `reads`"):
         fsar.register_head("unfinished")(Unfinished)
+
+
+@pytest.mark.parametrize("column", [{"start": "from", "end": "to (s)"}, ["start=from", "end=to (s)"]])
+def test_columns_are_used_and_kept_in_the_caches_command(tmp_path, monkeypatch, column):
+    (tmp_path / "a.mp4").touch()
+    (tmp_path / "clips.csv").write_text("path,label,from,to (s)\na.mp4,wave,1,2\n")
+    monkeypatch.setattr("fsar.jobs.extract.extract", lambda *arguments: arguments)
+    listing, *_, options = fsar.extract("csv", tmp_path, tmp_path / "cache", column=column)
+    assert [video.id for video in listing.videos] == ["wave/a@1-2"]
+    assert options.command[-4:] == ["--column", "start=from", "--column", "end=to (s)"]
+    again = CliRunner().invoke(extract_command, [*options.command, "--dry-run", "--json"])
+    assert json.loads(again.stdout)["splits"]["test"]["videos"] == 1
+
+
+@pytest.mark.parametrize("setting", ["rate", "device", "method"])
+def test_a_head_may_not_take_the_name_of_a_trainers_setting(setting):
+    from fsar.train.heads import METHODS
+
+    parent = METHODS["clip-freeze"]
+
+    class Own(parent):
+        Settings = make_dataclass("Settings", [(setting, float, 0.5)], bases=(parent.Settings,), frozen=True)
+
+    with pytest.raises(fsar.UsageError, match=f"Own has a setting named {setting}"):
+        fsar.register_head("own")(Own)
+    assert "own" not in METHODS

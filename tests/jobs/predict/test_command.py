@@ -7,6 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from fsar.cli import main
+from fsar.errors import FsarError
+from fsar.jobs.predict.output import as_csv
+from fsar.jobs.predict.results import Prediction
+from fsar.jobs.predict.support import find_support
+from fsar.pipeline.datasets import list_videos
+from fsar.stores.listing import Source
 from tests.factories.videos import moving_texture, write_frames
 
 
@@ -85,12 +91,16 @@ def test_a_timeline(predict, run_of, tmp_path):
         (["a.mp4", "--jsno"], 2, "No such option"),
         (["a.mp4", "--support", "nowhere"], 1, "nowhere does not exist"),
         (["a.mp4", "--support", "support/falling"], 1, "no class folders"),
+        (["https://example.org/watch?v=1"], 1, "'https://example.org/watch?v=1' is a URL"),
+        (["a.mp4", "--support", "s3://bucket/clips"], 1, "'s3://bucket/clips' is a URL"),
+        (["a.mp4", "--support", "clips.csv"], 1, "must be a folder, not a table"),
         (["a.mp4", "--support", "."], 1, "no clip of the class 'runs'"),
     ],
 )
 def test_mistakes_are_named(predict, tmp_path, arguments, status, words):
     (tmp_path / "runs/fused").mkdir(parents=True)
     (tmp_path / "runs/fused/run.json").write_text("{}")
+    (tmp_path / "clips.csv").write_text("path,label\n")
     result = predict(*arguments)
     assert (result.exit_code, result.stdout) == (status, "")
     assert words in result.stderr
@@ -101,3 +111,28 @@ def test_one_class_is_refused(predict, support):
     shutil.rmtree(support / "moving_left")
     (support / ".thumbnails").mkdir()
     assert "only one class" in predict("a.mp4").stderr
+
+
+def test_classes_that_differ_only_in_spelling_are_refused(predict, support):
+    shutil.copytree(support / "falling", support / "Falling")
+    assert "'Falling' and 'falling', which differ only in spelling" in predict("a.mp4").stderr
+    with pytest.raises(FsarError, match="differ only in spelling"):
+        find_support({"wave": "a.mp4", "Wave": "b.mp4"})
+
+
+@pytest.mark.parametrize("span", [{}, {"start": 1.234, "end": 2.5}])
+def test_the_csv_reads_back_from_another_folder(tmp_path, monkeypatch, span):
+    classes = ["'=1", "-left", "=1+1", "start"]
+    (tmp_path / "results").mkdir()
+    monkeypatch.chdir(tmp_path)
+    predictions = []
+    for name in classes:
+        (tmp_path / f"{name}.mp4").touch()
+        scores = {each: 0.7 if each == name else 0.1 for each in classes}
+        predictions.append(Prediction(video=f"{name}.mp4", scores=scores, **span))
+    (tmp_path / "results/out.csv").write_text(as_csv(predictions, classes, timeline=bool(span)))
+    monkeypatch.chdir(tmp_path / "results")
+
+    found = [(video.label, video.source) for video in list_videos("csv", tmp_path / "results").videos]
+
+    assert found == [(name, Source(f"{tmp_path}/{name}.mp4", **span)) for name in classes]

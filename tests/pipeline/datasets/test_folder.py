@@ -78,7 +78,6 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
         "a/3.mp4": "../../elsewhere/2.mp4",
         "a/up": "../..",
         "b/back": data,
-        "a/me": "me",
     }
     for name, target in links.items():
         (data / name).symlink_to(target)
@@ -135,3 +134,65 @@ def test_the_seed_decides_and_known_classes_never_move(tmp_path):
 
 def test_ssv2_tiny(shared):
     assert counts(list_videos("folder", shared / "data/ssv2-tiny")) == [(5, 50)] * 3
+
+
+@pytest.mark.parametrize("link", ["clap", "wave/day 2", "loop"])
+def test_a_broken_link_is_an_error(tmp_path, link):
+    (touch(tmp_path, "wave/1.mp4") / link).symlink_to("loop")
+    with pytest.raises(FsarError, match=f"{link} is a link to loop, which cannot be reached"):
+        ids(tmp_path)
+
+
+def test_a_class_folder_without_clips_is_named(tmp_path, capsys):
+    assert ids(touch(tmp_path, "wave/1.mp4", "clap/clips.rar", ".git/HEAD", "notes.txt")) == ["wave/1"]
+    assert f"1 folder(s) with no video or frames, such as {tmp_path}/clap" in capsys.readouterr().err
+
+
+def test_classes_that_differ_only_in_spelling(tmp_path):
+    with pytest.raises(FsarError, match="'Wave' and 'wave', which differ only in spelling"):
+        ids(touch(tmp_path, "wave/1.mp4", "Wave/2.mp4"))
+
+
+@pytest.mark.parametrize("pictures", [["Thumbnails/1.jpg", "Thumbnails/2.jpg"], ["p/a.jpg", "p/b.mp4.png"]])
+def test_previews_are_no_clip(tmp_path, capsys, pictures):
+    touch(tmp_path / "wave", "a.mp4", "b.mp4", "1.mp4", "take/1.jpg", *pictures)
+    assert ids(tmp_path) == ["wave/1", "wave/a", "wave/b", "wave/take"]
+    assert "preview pictures" in capsys.readouterr().err
+
+
+def test_a_subfolder_is_a_group(tmp_path):
+    touch(
+        tmp_path / "test", "a/anna/1.mp4", "a/anna/day 2/2.mp4", "a/take/1.jpg", "b/anna/3/1.jpg", "b/x.mp4"
+    )
+    groups = {video.id: video.group for video in list_videos("folder", tmp_path).videos}
+    assert groups == {
+        "a/anna/1": "anna",
+        "a/anna/day 2/2": "anna",
+        "a/take": "",
+        "b/anna/3": "anna",
+        "b/x": "",
+    }
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "Wave/a.avi 1\nWave/a 2.avi\t1",
+        "Wave/a 120 1\nWave/a 2 95 1",
+        "Wave/a 0\nWave/a 2 0",
+        "Wave/a\nWave/a 2",
+    ],
+)
+def test_lists_with_a_class_index_or_a_frame_count(tmp_path, lines):
+    touch(tmp_path, "data/Wave/a.avi", "data/Wave/a 2.avi", "data/Wave/unlisted.avi")
+    (tmp_path / "trainlist01.txt").write_text(lines)
+    listing = list_videos("folder", tmp_path / "data", ListingOptions(splits=tmp_path))
+    assert [video.id for video in listing.videos] == ["Wave/a", "Wave/a 2"]
+    assert not any(listing.missing.values())
+
+
+def test_a_benchmarks_list_with_a_class_index(tmp_path):
+    touch(tmp_path, "data/Archery/v_Archery_g01_c01.avi")
+    (tmp_path / "trainlist01.txt").write_text("Archery/v_Archery_g01_c01.avi 3\r\n")
+    listing = list_videos("ucf101", tmp_path / "data", ListingOptions(splits=tmp_path))
+    assert [video.id for video in listing.videos] == ["Archery/v_Archery_g01_c01"]

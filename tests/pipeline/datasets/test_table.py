@@ -1,9 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets import ListingOptions, list_videos
+from fsar.pipeline.datasets import list_videos
 from fsar.stores.listing import Source, Video
-from tests.pipeline.datasets.trees import touch
 
 CLEAN = """\
 path,label,split,start,end,description
@@ -16,7 +17,7 @@ SAVED = {
     "clean": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
-    "windows": CLEAN.replace("v/", ".\\v\\").encode("cp1252"),
+    "windows": CLEAN.replace("v/", ".\\v\\").encode(),
     "unicode text": CLEAN.replace(",", "\t").replace("\t slowly", ", slowly").encode("utf-16"),
     "semicolons": SEMICOLONS.encode(),
     "sep": f"sep=;\n{SEMICOLONS}".encode(),
@@ -29,19 +30,14 @@ SAVED = {
     "spaces": CLEAN.replace(",", ", ").replace("train", "Training ").encode(),
     "clock": CLEAN.replace("1.5", "0:01.5").replace(",90,,", ",00:01:30,n/a,").replace("90", "90 s").encode(),
     "accents apart": CLEAN.replace("é", "e\u0301").encode(),
+    "row numbers and notes": "".join(
+        f"{first},{line},{last}\n"
+        for first, line, last in zip(
+            ["", 0, 1, 2], CLEAN.splitlines(), ["rating", 5, 4, "see 2"], strict=True
+        )
+    ).encode(),
     "pasted twice": (CLEAN * 2).encode(),
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    touch(tmp_path, "v/a.mp4", "w/a.mp4", "v/été.mp4", "v/ne\u0301.mp4")
-
-    def read(content, **options):
-        (tmp_path / "clips.CSV").write_bytes(content.encode() if isinstance(content, str) else content)
-        return list_videos("csv", tmp_path, ListingOptions(**options))
-
-    return read
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -92,6 +88,10 @@ def test_known_and_forced_splits(read):
         ("w/a.mp4,ｘ.", "'ｘ.' is spelled 'x' on line 3"),
         ("v/a.mp4,y", "'y' here and 'x' on line 3"),
         ("w/a.mp4,x,,soon", "the start 'soon' is not a time"),
+        ("w/a.mp4,x,,NaN", "the start 'NaN' is not a time"),
+        ("w/a.mp4,x,,inf", "the start 'inf' is not a time"),
+        ("w/a.mp4,x,,1,#N/A", "the end '#N/A' is not a time"),
+        ("https://example.org/a.mp4,x", "'https://example.org/a.mp4' is a URL"),
         ("w/a.mp4,x,,-1", "the start '-1' is not a time"),
         ("w/a.mp4,x,,1:75", "the start '1:75' is not a time"),
         ('w/a.mp4,x,,"1,234"', "could be 1.234 or 1234"),
@@ -119,3 +119,40 @@ def test_errors_name_the_line(read, row, reason):
 def test_files_that_are_no_table_of_clips(read, content, reason):
     with pytest.raises(FsarError, match=reason):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [("бег", "cp1251"), ("挥手", "gbk"), ("走る", "shift_jis"), ("běh", "cp1250"), ("café", "cp1252")],
+)
+def test_code_pages_are_refused_and_unicode_is_read(read, label, encoding):
+    text = f"path,label\nv/a.mp4,{label}\n"
+    for padding in ("", "\n"):  # an even number of bytes could pass for UTF-16
+        with pytest.raises(FsarError, match="Save it as UTF-8"):
+            read((text + padding).encode(encoding))
+    for unicode in ("utf-8", "utf-8-sig", "utf-16"):
+        assert read(text.encode(unicode)).videos[0].label == label
+
+
+def test_groups(read):
+    listing = read("path,label,Group\nv/a.mp4,x,anna\nw/a.mp4,y,anna\nv/été.mp4,z,\n")
+    assert [video.group for video in listing.videos] == ["anna", "anna", ""]
+    with pytest.raises(FsarError, match=r"line 3: .*another group"):
+        read("path,label,group\nv/a.mp4,x,1\nv/a.mp4,x,2\n")
+
+
+def test_a_repeated_row_may_give_the_split(read):
+    assert read("path,label,split\nv/a.mp4,x,\nv/a.mp4,x,train\n").videos[0].split == "train"
+
+
+def test_one_description_for_all_classes_is_no_prompt(read, capsys):
+    table = "path,label,description\nv/a.mp4,rear,cage 2\nw/a.mp4,groom,cage 2\nv/été.mp4,rear,cage 3\n"
+    assert read(table).prompts == {"groom": "groom", "rear": "rear"}
+    assert "'cage 2'" in capsys.readouterr().err
+    assert read("path,label,description\nv/a.mp4,x,waving\n").prompts == {"x": "waving"}
+
+
+@pytest.mark.parametrize("dataset", ["csv", "folder", "hmdb51"])
+def test_a_url_as_the_data(dataset):
+    with pytest.raises(FsarError, match="'s3://bucket/clips' is a URL"):
+        list_videos(dataset, Path("s3://bucket/clips"))
