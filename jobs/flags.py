@@ -24,7 +24,8 @@ def prepare(
     settings = FeatureSettings.preset(preset, **features)
     typed = {name: getattr(settings, name) for name, value in features.items() if value is not None}
     command = [dataset]
-    for name, value in ({"data": data, "preset": preset} | listing | typed).items():
+    recorded: dict[str, Any] = {"data": data, "preset": preset} | listing | typed
+    for name, value in recorded.items():
         for each in filter(None, value if name == "column" else [value]):
             command += [flag(name), str(each.absolute() if isinstance(each, Path) else each)]
     command += ["--allow-missing"] if flags.get("allow_missing") else []

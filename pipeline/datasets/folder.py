@@ -7,7 +7,7 @@ from pathlib import Path
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.benchmark import match
 from fsar.pipeline.datasets.lists import find_lists, no_lists, read_lists
-from fsar.pipeline.datasets.names import portable, spelled_twice, split_named, unique_ids
+from fsar.pipeline.datasets.names import plain_spelling, portable, spelled_twice, split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import in_order, one_split_each, prompts_of, split_classes
 from fsar.pipeline.datasets.walk import Found, walk
@@ -34,7 +34,7 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
         given = one_split_each(pairs, data, ", or put all in one with --as-split test")
         split_of = split_classes(labels, given, options)
         videos = in_order(
-            Video(name, label, split_of[label], Source(clip.path), group="".join(clip.folders[1:2]))
+            Video(name, label, split_of[label], Source(clip.path), plain_spelling("".join(clip.folders[1:2])))
             for name, label, clip in zip(paths, labels, clips, strict=True)
         )
     require_distinct_classes((video.label for video in videos), data)

@@ -27,12 +27,16 @@ def class_key(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
+def plain_spelling(name: str) -> str:
+    """The same for `Day_2`, `day 2` and `day 2.`."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".,;").split())
+
+
 def spelled_twice(labels: Iterable[str]) -> tuple[str, str] | None:
     """The first two labels that differ only in spelling, such as `wave` and `Wave`."""
     firsts: dict[str, str] = {}
     for label in dict.fromkeys(labels):
-        plain = unicodedata.normalize("NFKC", label).casefold().replace("_", " ").rstrip(".,;")
-        if (first := firsts.setdefault(" ".join(plain.split()), label)) != label:
+        if (first := firsts.setdefault(plain_spelling(label), label)) != label:
             return first, label
     return None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.datasets.columns import column_flag
-from fsar.pipeline.datasets.names import portable, spelled_twice, split_named, unique_ids
+from fsar.pipeline.datasets.names import plain_spelling, portable, spelled_twice, split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, prompts_of, split_classes
 from fsar.pipeline.datasets.spreadsheet import Row, read_rows
@@ -32,7 +32,7 @@ def list_csv(data: Path, options: ListingOptions) -> Listing:
     videos, absent = [], []
     for name, (source, row) in zip(names, rows.items(), strict=True):
         if os.path.exists(source.path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
-            videos.append(Video(name, _label(row), splits[_label(row)], source, row.optional("group")))
+            videos.append(Video(name, _label(row), splits[_label(row)], source, _group(row)))
         else:
             absent.append((splits[_label(row)], f"{source.path} (line {row.line})"))
     videos, missing = in_order(videos), Counter(split for split, _ in absent)
@@ -62,6 +62,10 @@ def _label(row: Row) -> str:
     return " ".join(row.cells["label"].split())
 
 
+def _group(row: Row) -> str:
+    return plain_spelling(row.optional("group"))
+
+
 def _by_source(table: list[Row]) -> dict[Source, Row]:
     """A clip listed twice counts once, or it could be its own support."""
     rows: dict[Source, Row] = {}
@@ -75,7 +79,7 @@ def _by_source(table: list[Row]) -> dict[Source, Row]:
             raise row.error(
                 f"this clip is {_label(row)!r} here and {_label(first)!r} on line {first.line}. Keep one."
             )
-        if first.optional("group") != row.optional("group"):
+        if _group(first) != _group(row):
             raise row.error(f"this clip is on line {first.line} too, with another group. Keep one.")
     return rows
 

@@ -116,9 +116,12 @@ def test_columns_are_used_and_kept_in_the_caches_command(tmp_path, monkeypatch, 
 def test_a_head_may_not_take_the_name_of_a_trainers_setting(setting):
     from fsar.train.heads import METHODS
 
-    parent = METHODS["clip-freeze"]
+    parent = METHODS["fused"]
 
     class Own(parent):
+        def score(self, *arguments):
+            return super().score(*arguments)
+
         Settings = make_dataclass("Settings", [(setting, float, 0.5)], bases=(parent.Settings,), frozen=True)
 
     with pytest.raises(fsar.UsageError, match=f"Own has a setting named {setting}"):

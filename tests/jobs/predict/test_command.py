@@ -72,6 +72,7 @@ def test_class_names_stay_text(predict, support, run_of):
 
 def test_a_timeline(predict, run_of, tmp_path):
     write_frames(tmp_path / "long", moving_texture(15))
+    (tmp_path / "long/fps.txt").write_text("10")
     arguments = run_of("clip-freeze").path, "long", "gone.mp4", "--window", "1"
     found = json.loads(predict(*arguments, "--json").stdout)
     assert [(each["start"], each["end"]) for each in found] == [(0, 1), (0.5, 1.5)]

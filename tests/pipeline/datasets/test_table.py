@@ -135,7 +135,7 @@ def test_code_pages_are_refused_and_unicode_is_read(read, label, encoding):
 
 
 def test_groups(read):
-    listing = read("path,label,Group\nv/a.mp4,x,anna\nw/a.mp4,y,anna\nv/été.mp4,z,\n")
+    listing = read("path,label,Group\nv/a.mp4,x,anna\nw/a.mp4,y,Anna.\nv/été.mp4,z,\n")
     assert [video.group for video in listing.videos] == ["anna", "anna", ""]
     with pytest.raises(FsarError, match=r"line 3: .*another group"):
         read("path,label,group\nv/a.mp4,x,1\nv/a.mp4,x,2\n")
