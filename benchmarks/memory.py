@@ -30,7 +30,7 @@ from fsar.train.episodes import Pool
 from fsar.train.hardware import Machine
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Inputs
-from fsar.train.layers import KIND_OF
+from fsar.train.layers import kind_of
 from fsar.train.plan import QUERIES, WAYS, Plan
 from fsar.train.recipes import RECIPES
 from fsar.train.scoring import embed, score_episodes
@@ -139,7 +139,7 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
     )
     with machine.device:
         head = method(settings.head, inputs)
-    videos = Videos(cast(Cache, cache), {KIND_OF[name]: "" for name in reads}, reads, pool, machine)
+    videos = Videos(cast(Cache, cache), {kind_of(name): "" for name in reads}, reads, pool, machine)
     chunks = step = 0
     with card:
         for tensor in head.state_dict().values():

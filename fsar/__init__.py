@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from fsar.errors import CacheError, FsarError, UsageError, VideoError
 
 if TYPE_CHECKING:
-    from fsar.jobs.api import extract, register_head
+    from fsar.jobs.api import extract, register_encoder, register_head, register_tracker
     from fsar.jobs.predict.classifier import Classifier
     from fsar.jobs.predict.results import LeaveOneOut, Prediction
+    from fsar.pipeline.encoders.base import Encoder
+    from fsar.pipeline.trackers.base import Tracker, Tracks
     from fsar.stores.cache import open_cache
     from fsar.train.dataset import CacheDataset
     from fsar.train.evaluation import compare, evaluate
@@ -36,6 +38,11 @@ else:
 _HOMES = {
     "extract": "jobs.api",
     "register_head": "jobs.api",
+    "register_encoder": "jobs.api",
+    "register_tracker": "jobs.api",
+    "Encoder": "pipeline.encoders.base",
+    "Tracker": "pipeline.trackers.base",
+    "Tracks": "pipeline.trackers.base",
     "Classifier": "jobs.predict.classifier",
     "LeaveOneOut": "jobs.predict.results",
     "Prediction": "jobs.predict.results",
@@ -56,6 +63,7 @@ __all__ = [
     "CacheDataset",
     "CacheError",
     "Classifier",
+    "Encoder",
     "FsarError",
     "Head",
     "HeadSettings",
@@ -64,6 +72,8 @@ __all__ = [
     "Prediction",
     "Run",
     "Score",
+    "Tracker",
+    "Tracks",
     "UsageError",
     "VideoError",
     "compare",
@@ -71,6 +81,8 @@ __all__ = [
     "extract",
     "open_cache",
     "open_run",
+    "register_encoder",
     "register_head",
+    "register_tracker",
     "train_head",
 ]

@@ -3,6 +3,7 @@
 import click
 
 from fsar.jobs.commands.demo import demo_command
+from fsar.jobs.commands.drop import drop_command
 from fsar.jobs.commands.evaluate import compare, evaluate
 from fsar.jobs.commands.extract import extract_command
 from fsar.jobs.commands.info import info_command
@@ -26,6 +27,7 @@ from fsar.jobs.commands.verify import verify_command
         predict_command,
         info_command,
         verify_command,
+        drop_command,
         export_command,
         import_command,
         show_command,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL = ".partial"
-"""The ending of a file that is still being written, ours and Zarr's alike."""
+"""The ending of a file that is still being written."""
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

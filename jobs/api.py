@@ -1,22 +1,20 @@
 """The parts of the Python interface that have no function of their own elsewhere."""
 
-import inspect
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from fsar.errors import UsageError
 from fsar.jobs import extract as job
 from fsar.jobs.flags import prepare
+from fsar.pipeline.encoders import ENCODERS
 from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.trackers import TRACKERS, Tracker
+from fsar.plugins import registering, require_methods
 from fsar.train.config import check_name, field_names
 
-if TYPE_CHECKING:
-    from fsar.train.heads.base import Head
-
-_Head = TypeVar("_Head", bound="type[Head]")
+_Class = TypeVar("_Class", bound=type)
 
 
 def extract(
@@ -68,7 +66,7 @@ def extract(
     return job.extract(listing, cache, settings, options)
 
 
-def register_head(name: str) -> Callable[[_Head], _Head]:
+def register_head(name: str) -> Callable[[_Class], _Class]:
     """A class decorator that makes a `Head` of one's own a method, for as long as this process lasts.
 
     A run holds the name, never the code: register the head again in whatever process opens the run.
@@ -77,24 +75,25 @@ def register_head(name: str) -> Callable[[_Head], _Head]:
     from fsar.train.heads.base import Head
     from fsar.train.settings import DEFAULT_METHOD, setting_names
 
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w-]*", name):
-        raise UsageError('Give the head a name of letters, digits, - and _: @fsar.register_head("my-head").')
-    if name in METHODS and METHODS[name].__module__.startswith("fsar."):
-        raise UsageError(f"{name} is one of fsar's own methods. Register your head under another name.")
-
-    def register(head: _Head) -> _Head:
-        if not issubclass(head, Head):
-            raise UsageError(f"{head.__name__} must be a subclass of fsar.Head to be registered.")
-        for step in ("reads", "encode", "score"):
-            if inspect.getattr_static(head, step) is vars(Head)[step]:
-                raise UsageError(f"{head.__name__} lacks the method `{step}`, which every head must define.")
+    def check(head: type[Head]) -> None:
+        require_methods(head, Head, ["reads", "encode", "score"])
         shared = {*setting_names(DEFAULT_METHOD)} - {*field_names(METHODS[DEFAULT_METHOD].Settings)}
         if taken := sorted(shared.intersection(field_names(head.Settings))):
             raise UsageError(
                 f"{head.__name__} has a setting named {taken[0]}, which is one of the trainer's own, and "
                 f"a run keeps all settings in one list. Rename it, for example to head_{taken[0]}."
             )
-        METHODS[name] = head
-        return head
 
-    return register
+    return registering(name, METHODS, Head, check)
+
+
+def register_encoder(name: str) -> Callable[[_Class], _Class]:
+    """A class decorator that lets `encoder=NAME` add an `Encoder` of one's own to an extraction."""
+    from fsar.pipeline.encoders.base import Encoder
+
+    return registering(name, ENCODERS, Encoder)
+
+
+def register_tracker(name: str) -> Callable[[_Class], _Class]:
+    """A class decorator that lets `tracker=NAME` choose a `Tracker` of one's own."""
+    return registering(name, TRACKERS, Tracker)

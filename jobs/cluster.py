@@ -11,11 +11,13 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 import ray
+from ray import cloudpickle
 
 from fsar.errors import FsarError, UsageError
 from fsar.jobs.actors import Actors
 from fsar.jobs.pool import PoolSettings
 from fsar.jobs.private_ray import private_ray
+from fsar.plugins import USER_MODULES
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -58,6 +60,8 @@ def spread(
             f"--device is {settings.device!r}, but on Ray each worker is given its GPU: use cpu or cuda, and "
             "choose among this machine's GPUs with CUDA_VISIBLE_DEVICES. Or pass --no-ray."
         )
+    for module in USER_MODULES:
+        cloudpickle.register_pickle_by_value(module)
     if listed := list(items):
         with _connected(), closing(Actors(set_up, settings, in_flight)) as actors:
             yield from actors.run(listed)

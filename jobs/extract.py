@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fsar.errors import FsarError, UsageError
-from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, plan_tasks, with_tokens
+from fsar.jobs.plan import Job, bytes_needed, choose_layers, fill_in, follow_cache, plan_tasks
 from fsar.jobs.pool import PoolSettings, choose_pool, require_lasting
 from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.datasets.splitting import WAYS
@@ -22,7 +22,7 @@ from fsar.stores.listing import SPLITS, Listing
 from fsar.stores.location import locate
 from fsar.stores.manifest import Manifest, read_manifest
 from fsar.stores.rows import Match, known_splits, match_rows, reconcile
-from fsar.stores.schema import KINDS, VARIANT, row_bytes
+from fsar.stores.schema import VARIANT, row_bytes
 from fsar.stores.splits import inherited_splits, joint_splits, leaks, refuse_leaks
 from fsar.stores.writer import CacheWriter, open_writer
 
@@ -44,8 +44,6 @@ class ExtractOptions:
     def __post_init__(self) -> None:
         if self.variant is not None and not re.fullmatch(VARIANT, self.variant):
             raise UsageError(f"--variant is {self.variant!r}; use up to 40 small letters, digits, - and _.")
-        if unknown := set(self.redo) - set(KINDS):
-            raise UsageError(f"--redo is {unknown.pop()!r}; choose from {', '.join(KINDS)}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,9 +132,12 @@ def extract(
     manifest = read_manifest(location) or Manifest()
     settings = fill_in(settings, manifest, pool.precision, redo=bool(options.redo))
     recipe = Recipe(settings=settings, fps=listing.fps, flippable=listing.flippable)
-    recipe = with_tokens(recipe, manifest, options.variant)
+    recipe = follow_cache(recipe, manifest, options.variant)
     if "tokens" in options.redo and not recipe.settings.clip_tokens:
         raise UsageError("--redo tokens needs --clip-tokens K, which says what to put in their place.")
+    kinds = dict.fromkeys(layer.kind for layer in recipe.layers())
+    if unknown := set(options.redo) - kinds.keys():
+        raise UsageError(f"--redo is {unknown.pop()!r}; these settings make {', '.join(kinds)}.")
     records = {layer: recipe.record(layer) for layer in recipe.layers()}  # missing weights stop us here
     with _resumable(), open_writer(location) as writer:
         manifest = writer.manifest
@@ -157,7 +158,7 @@ def extract(
             job = Job(
                 cache=location.url,
                 holder=writer.holder,
-                recipe=recipe,
+                recipe=replace(recipe),  # without what it has loaded
                 paths=paths,
                 records=records,
                 videos=len(left),
@@ -201,9 +202,8 @@ def _resumable() -> Iterator[None]:
 
 def _paths(settings: FeatureSettings) -> dict[str, Path]:
     """The files and folders among the settings, by flag."""
-    folders = {
-        name: Path(value) for name in ("dino", "clip") if Path(value := getattr(settings, name)).is_dir()
-    }
+    models = {name: getattr(settings, name) for name in ("dino", "clip", "video_model")}
+    folders = {name: Path(value) for name, value in models.items() if value and Path(value).is_dir()}
     return {
         flag(name): value for name, value in (vars(settings) | folders).items() if isinstance(value, Path)
     }

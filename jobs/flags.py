@@ -22,11 +22,11 @@ def prepare(
 
     features, listing = given(FeatureSettings), given(ListingOptions)
     settings = FeatureSettings.preset(preset, **features)
-    typed = {name: getattr(settings, name) for name, value in features.items() if value is not None}
+    typed = {name: getattr(settings, name) for name, value in features.items() if value not in (None, ())}
     command = [dataset]
     recorded: dict[str, Any] = {"data": data, "preset": preset} | listing | typed
     for name, value in recorded.items():
-        for each in filter(None, value if name == "column" else [value]):
+        for each in filter(None, value if isinstance(value, list | tuple) else [value]):
             command += [flag(name), str(each.absolute() if isinstance(each, Path) else each)]
     command += ["--allow-missing"] if flags.get("allow_missing") else []
     options = ExtractOptions(

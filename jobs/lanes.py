@@ -39,7 +39,7 @@ class Order:
     id: str
     source: Source
     layers: Sequence[LayerName]
-    appearance: Arrays | None = None
+    patches: NDArray[Any] | None = None
 
 
 class Lanes:
@@ -52,7 +52,7 @@ class Lanes:
         settings, cores = extractor.recipe.settings, cores or torch.get_num_threads()
         if extractor.device.type == "cpu":
             # Cores do more with a video each than with a share of one, but CoTracker lacks the memory.
-            light = settings.tracker == "flow" or settings.tracks_from
+            light = not extractor.recipe.tracker_type.on_device or settings.tracks_from
             at_once = max(min(cores, videos, _MOST_LANES), 1) if light else 1
             self._batch, lanes, threads = 1, max(at_once, 2), max(cores // at_once, 1)
         else:
@@ -109,7 +109,10 @@ class Lanes:
         use_threads(threads)
         recipe = self._extractor.recipe
         self._lane.decoder = IsolatedDecoder(
-            fps=recipe.fps, decoder=recipe.settings.decoder, timeout=self._timeout
+            fps=recipe.fps,
+            frames=recipe.settings.frames,
+            decoder=recipe.settings.decoder,
+            timeout=self._timeout,
         )
         self._decoders.append(self._lane.decoder)
 

@@ -10,7 +10,7 @@ from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
 from fsar.stores.listing import Source
 from fsar.stores.manifest import Layer, Manifest
-from fsar.stores.schema import SHARD_ROWS, LayerName, differences, row_bytes, same_settings
+from fsar.stores.schema import IMPLIED, SHARD_ROWS, LayerName, row_bytes, same_settings, value_differences
 from fsar.stores.writer import CacheWriter
 
 
@@ -64,15 +64,23 @@ def fill_in(
     )
 
 
-def with_tokens(recipe: Recipe, manifest: Manifest, variant: str | None) -> Recipe:
-    """Like views, the cache's tokens of this CLIP are kept up without their flag."""
-    if recipe.settings.clip_tokens:
+def follow_cache(recipe: Recipe, manifest: Manifest, variant: str | None) -> Recipe:
+    """Where the cache has this CLIP already, its crop, prompts and tokens are kept without their flags."""
+    if "clip" not in recipe.encoders:
         return recipe
-    for name in (LayerName("tokens", variant), LayerName("tokens")):
-        held = manifest.layers.get(str(name))
-        if held and same_settings(held.settings | {"blocks": 0}, recipe.record(LayerName("tokens"))):
-            return replace(recipe, settings=replace(recipe.settings, clip_tokens=held.settings["blocks"]))
-    return recipe
+    settings, weights = recipe.settings, recipe.record(LayerName("clip")).get("weights")
+
+    def held(kind: str) -> Mapping[str, Any]:
+        layers = (manifest.layers.get(str(LayerName(kind, each))) for each in (variant, None))
+        return next((IMPLIED | x.settings for x in layers if x and x.settings.get("weights") == weights), {})
+
+    settings = replace(
+        settings,
+        clip_crop=settings.clip_crop or held("clip").get("crop"),
+        prompt=settings.prompt or held("clip").get("prompts"),
+        clip_tokens=settings.clip_tokens or held("tokens").get("blocks", 0),
+    )
+    return replace(recipe, settings=settings)
 
 
 def choose_layers(
@@ -89,14 +97,16 @@ def choose_layers(
         if held and layer.kind not in redo and not same_settings(held.settings, records[layer]):
             raise CacheError(
                 f"Layer {name} of {writer.location} was made with other settings: "
-                f"{differences(held.settings, records[layer])}. Give the settings that it has; or add --redo "
-                f"{layer.kind} to replace it, or --variant NAME to keep both; or name another --cache."
+                f"{value_differences(held.settings, records[layer])}. Give the settings that it has; or add "
+                f"--redo {layer.kind} to replace it, or --variant NAME to keep both; or name another --cache."
             )
     # New views wait with their layer, since they would disagree with the old one.
     replaced = {
         layer.kind
         for layer, name in names.items()
-        if layer.kind in redo and name in filled and name not in writer.just_replaced
+        if layer.kind in redo
+        and name in filled
+        and not (filled[name].redone and same_settings(filled[name].settings, records[layer]))
     }
     chosen = {}
     for layer, name in names.items():
@@ -104,6 +114,10 @@ def choose_layers(
         held = (manifest.staged if staged else manifest.layers).get(name)
         if held is None or not same_settings(held.settings, record):
             held = writer.add_layer(name, record, recipe.arrays(layer.kind), staged=staged)
+        if held.settings.get("prompts") != record.get("prompts"):  # the frames stay as they are
+            held.settings["prompts"] = record["prompts"]
+            held.constants.pop("text", None)
+        held.redone = layer.kind in redo
         chosen[layer] = held
     return chosen
 
@@ -116,7 +130,11 @@ def _variant_of(
         return replace(layer, variant=variant)
     kind = "clip" if layer.kind == "tokens" and "tokens" not in manifest.layers else layer.kind
     default = manifest.layers.get(kind)
-    if default is None or same_settings(default.settings, records[LayerName(kind)]):
+    record = records[LayerName(kind)]
+    if default is None:  # a new kind goes with the default layers only if it is of the same frames
+        frames = {(IMPLIED | x.settings)["frames"] for x in manifest.layers.values() if not x.name.variant}
+        return layer if frames <= {record["frames"]} else replace(layer, variant=variant)
+    if same_settings(default.settings, record) and default.settings.get("prompts") == record.get("prompts"):
         return layer
     return replace(layer, variant=variant)
 

@@ -3,7 +3,6 @@
 import socket
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -76,10 +75,9 @@ def _set_up(job: Job, device: str | None, videos: Sequence[str], cores: int) -> 
 
 def _require_same_weights(job: Job, host: str) -> None:
     """On another machine, the same names and paths must lead to the same weights."""
-    recipe = replace(job.recipe)  # without what the driver found
     for layer, record in job.records.items():
         try:
-            same = layer.view or recipe.record(layer).get("weights") == record.get("weights")
+            same = layer.view or job.recipe.record(layer).get("weights") == record.get("weights")
         except FsarError as error:
             raise FsarError(f"A worker on {host} lacks weights that the driver has. {error}") from error
         if not same:

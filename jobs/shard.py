@@ -5,12 +5,15 @@ With two tasks in flight, one is written while the lanes work on the other.
 
 from collections.abc import Callable
 
+import numpy as np
+from numpy.typing import NDArray
+
 from fsar.errors import VideoError
 from fsar.hardware import pick_device
 from fsar.jobs.lanes import Lanes, Order, Result
 from fsar.jobs.plan import Job, Task, TaskRow
 from fsar.pipeline.datasets.names import portable
-from fsar.pipeline.extractor import Arrays, Extractor
+from fsar.pipeline.extractor import Extractor
 from fsar.stores.chunks import read_row
 from fsar.stores.fingerprint import digest
 from fsar.stores.location import locate
@@ -58,9 +61,7 @@ class ShardWorker:
         def order(row: TaskRow) -> Order:
             if not row.has_digest:  # it is that of the first layer's content, so any later change shows
                 commit.digests[row.row] = digest(row.source)
-            return Order(
-                id=row.id, source=row.source, layers=row.layers, appearance=self._cached_patches(row)
-            )
+            return Order(id=row.id, source=row.source, layers=row.layers, patches=self._cached_patches(row))
 
         results = {}
         for row, outcome in zip(task.rows, self._lanes.extract(map(order, task.rows)), strict=True):
@@ -73,13 +74,10 @@ class ShardWorker:
             advance()
         return results
 
-    def _cached_patches(self, row: TaskRow) -> Arrays | None:
+    def _cached_patches(self, row: TaskRow) -> NDArray[np.float16] | None:
         recipe = self._job.recipe
         needed = recipe.settings.clusters_patches and any(layer.kind == "motion" for layer in row.layers)
-        if not (needed and row.has_patches):
+        if not (needed and row.has_patches and recipe.settings.storage == "float16"):
             return None
-        path = self._job.paths[LayerName("appearance")]
-        return {
-            array: read_row(self._location, path, array, spec, row.row)
-            for array, spec in recipe.arrays("appearance").items()
-        }
+        path, spec = self._job.paths[LayerName("appearance")], recipe.arrays("appearance")["patches"]
+        return read_row(self._location, path, "patches", spec, row.row)

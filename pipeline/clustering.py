@@ -64,6 +64,6 @@ CLUSTERINGS: dict[str, Callable[[Tensor, int], Tensor]] = {"kmeans": kmeans, "bi
 
 
 def cluster_patches(patches: Tensor, clusters: int, method: str) -> Tensor:
-    """Patches (V, T, 16, 16, C) to their clusters (V, T, 16, 16), found over all of a video's frames."""
+    """Patches (V, T, H, W, C) to their clusters (V, T, H, W), found over all of a video's frames."""
     tokens = F.normalize(patches.flatten(1, 3).float(), dim=-1)
     return CLUSTERINGS[method](tokens, clusters).view(patches.shape[:-1])

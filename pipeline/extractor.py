@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -11,20 +12,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsar.errors import VideoError
+from fsar.errors import FsarError, VideoError
 from fsar.hardware import pick_precision
-from fsar.pipeline import backbones
 from fsar.pipeline.clustering import cluster_patches
+from fsar.pipeline.encoders.base import Encoder
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.points import Points, grid_points, semantic_points
-from fsar.pipeline.trackers import Tracker, Tracks, load_tracker
+from fsar.pipeline.trackers import Tracker, Tracks
 from fsar.pipeline.transfers import Download, Transfers
 from fsar.pipeline.video.clip import Clip
 from fsar.pipeline.views import View
 from fsar.stores.chunks import all_finite
 from fsar.stores.int8 import quantise
 from fsar.stores.listing import Source
-from fsar.stores.schema import FRAMES, LayerName
+from fsar.stores.schema import LayerName
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -38,8 +39,8 @@ class Request:
     clip: Clip
     layers: Sequence[LayerName]
     """What to compute, without variants."""
-    appearance: Arrays | None = None
-    """The video's appearance layer where a cache has it already, which spares DINOv2."""
+    patches: NDArray[np.float16] | None = None
+    """The video's patches where a cache has them in float16, which spares their encoder."""
 
 
 @dataclass(eq=False)
@@ -58,45 +59,43 @@ class Extractor:
     def __init__(self, recipe: Recipe, device: torch.device) -> None:
         self.recipe, self.device = recipe, device
         self._settings = recipe.settings
-        self._precision = recipe.settings.precision or pick_precision(device)
+        self._dtype = getattr(torch, recipe.settings.precision or pick_precision(device))
         self._transfers = Transfers(device)
-        self._loaded: dict[str, Any] = {}
+        self._arrays = cache(recipe.arrays)
+        self._loaded: dict[object, Any] = {}
         self._loading = threading.Lock()
 
-    @property
-    def dino(self) -> backbones.Dino:
-        return self._once("dino", lambda: backbones.Dino(self.recipe.dino, self.device, self._precision))
+    def encoder(self, kind: str) -> Encoder:
+        """The loaded encoder that fills a kind of layer."""
+        encoder_type = type(self.recipe.encoders[kind])
 
-    @property
-    def clip(self) -> backbones.Clip:
-        blocks = self._settings.clip_tokens
-        return self._once(
-            "clip", lambda: backbones.Clip(self.recipe.clip, self.device, self._precision, blocks)
-        )
+        def load() -> Encoder:
+            encoder = encoder_type(self._settings)
+            encoder.load(self.device, self._dtype)
+            return encoder
+
+        return self._once(encoder_type, load)
 
     @property
     def tracker(self) -> Tracker:
-        settings = self._settings
-        return self._once(
-            "tracker",
-            lambda: load_tracker(
-                settings.tracker,
-                device=str(self.device),
-                weights=settings.tracker_weights,
-                precision=settings.tracker_precision,
-            ),
-        )
+        kind, settings = self.recipe.tracker_type, self._settings
 
-    def _once(self, name: str, load: Callable[[], _Model]) -> _Model:
+        def load() -> Tracker:
+            weights = kind.find_weights(settings.tracker_weights)
+            return kind(weights, device=str(self.device), precision=settings.tracker_precision)
+
+        return self._once(kind, load)
+
+    def _once(self, key: object, load: Callable[[], _Model]) -> _Model:
         with self._loading:
-            if name not in self._loaded:
-                self._loaded[name] = load()
-        return cast(_Model, self._loaded[name])
+            if key not in self._loaded:
+                self._loaded[key] = load()
+        return cast(_Model, self._loaded[key])
 
     @torch.inference_mode()
-    def constant(self, name: str, prompts: Sequence[str]) -> NDArray[Any]:
-        """`text` for the classes with these prompts, or CLIP's `tail`."""
-        return (self.clip.text(prompts) if name == "text" else self.clip.tail()).cpu().numpy()
+    def constant(self, name: str, classes: Sequence[str]) -> NDArray[Any]:
+        """`text` for the classes that these words describe, or CLIP's `tail`."""
+        return self.encoder("clip").constant(name, classes).cpu().numpy()
 
     @torch.inference_mode()
     def start(self, requests: Sequence[Request]) -> list[Callable[[], dict[LayerName, Arrays]]]:
@@ -121,41 +120,52 @@ class Extractor:
         return {n: View.draw(request.clip, request.id, n, flippable=self.recipe.flippable) for n in numbers}
 
     def _embed(self, batch: list[_Work], view: int, clustered: list[_Work]) -> None:
-        """Run both backbones on one view of the videos that want it, and for view 0 the clustering."""
-        appearance, frames, tokens = (LayerName(kind, view=view) for kind in ("appearance", "clip", "tokens"))
+        """Run each encoder on one view of the videos that want it, and for view 0 the clustering."""
+
+        @cache
+        def frames(work: _Work) -> Tensor:
+            return self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
+
         clustered = [] if view else clustered
-        unseen = [work for work in clustered if work.request.appearance is None]
-        for_dino = [work for work in batch if appearance in work.request.layers or work in unseen]
-        for_clip = [work for work in batch if {frames, tokens} & set(work.request.layers)]
-        uploaded = {
-            work: self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
-            for work in {*for_dino, *for_clip}
-        }
-        fresh: dict[_Work, dict[str, Tensor]] = {}
-        if for_dino:
-            patches = self.dino(torch.cat([self.dino.fit(uploaded[work]) for work in for_dino]))
-            stored = quantise(patches) if self._settings.storage == "int8" else (patches,)
-            fresh = _by_video(for_dino, dict(zip(("patches", "scale"), stored, strict=False)))
-        if clustered:  # ahead of CLIP, so that the device has work while the CPU places the points
-            self._cluster(clustered, fresh)
-        self._keep(appearance, fresh)
-        if for_clip:
-            embedded, ahead = self.clip(torch.cat([self.clip.fit(uploaded[work]) for work in for_clip]))
-            self._keep(frames, _by_video(for_clip, {"frames": embedded}))
-            self._keep(tokens, {} if ahead is None else _by_video(for_clip, {"tokens": ahead}))
+        for kinds in dict.fromkeys(each.kinds() for each in self.recipe.encoders.values()):
+            layers = {LayerName(kind, view=view) for kind in kinds}
+            for_points = clustered if "appearance" in kinds else []
+            unseen = {work for work in for_points if work.request.patches is None}
+            wanting = [work for work in batch if work in unseen or layers & set(work.request.layers)]
+            found = self._encode(kinds, [frames(work) for work in wanting]) if wanting else []
+            encoded = dict(zip(wanting, found, strict=True))
+            if for_points:  # ahead of the other encoders, so that the device has work while points are placed
+                self._cluster(for_points, encoded)
+            for work, arrays in encoded.items():
+                for layer in layers & set(work.request.layers):
+                    work.results[layer] = self._download(layer.kind, arrays)
 
-    def _keep(self, layer: LayerName, found: dict[_Work, dict[str, Tensor]]) -> None:
-        for work, arrays in found.items():
-            if layer in work.request.layers:
-                work.results[layer] = {name: self._transfers.download(each) for name, each in arrays.items()}
+    def _encode(self, kinds: Sequence[str], videos: list[Tensor]) -> list[dict[str, Tensor]]:
+        """Each video's float16 arrays."""
+        encoder = self.encoder(kinds[0])
+        arrays = encoder.encode(torch.stack([encoder.prepare(video).to(self._dtype) for video in videos]))
+        for name, spec in (each for kind in kinds for each in self._arrays(kind).items()):
+            found = tuple(arrays[name].shape) if name in arrays else "nothing"
+            if found != (len(videos), *spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
+                raise FsarError(
+                    f"{type(encoder).__name__}.encode gave {found} as {name!r} for {len(videos)} video(s), "
+                    f"but its shapes say {spec.shape} for each. Make the two agree."
+                )
+        return [{name: values[i].half() for name, values in arrays.items()} for i in range(len(videos))]
 
-    def _cluster(self, batch: list[_Work], fresh: dict[_Work, dict[str, Tensor]]) -> None:
-        """Cluster the patches as they are stored, so that `--redo motion` finds the same points again."""
-        patches = []
-        for work in batch:
-            cached = work.request.appearance or {}
-            stored = {name: self._transfers.upload(each) for name, each in cached.items()} or fresh[work]
-            patches.append(stored["patches"] * stored["scale"] if "scale" in stored else stored["patches"])
+    def _download(self, kind: str, arrays: dict[str, Tensor]) -> dict[str, Download]:
+        if kind == "appearance" and self._settings.storage == "int8":
+            arrays = dict(zip(("patches", "scale"), quantise(arrays["patches"]), strict=True))
+        return {name: self._transfers.download(arrays[name]) for name in self._arrays(kind)}
+
+    def _cluster(self, batch: list[_Work], encoded: dict[_Work, dict[str, Tensor]]) -> None:
+        """Always on the float16 patches, so that the points do not depend on how or when those are stored."""
+        patches = [
+            encoded[work]["patches"]
+            if (cached := work.request.patches) is None
+            else self._transfers.upload(cached)
+            for work in batch
+        ]
         found = cluster_patches(torch.stack(patches), self._settings.clusters, self._settings.clustering)
         for work, clusters in zip(batch, found, strict=True):
             work.clusters = self._transfers.download(clusters)
@@ -192,11 +202,14 @@ class Extractor:
         if folder := self._settings.tracks_from:
             from fsar.pipeline.trackers.published import read_published
 
+            # Trokens names Kinetics' tracks by the YouTube id, without the times that follow it in a file.
+            names = [work.request.source.stem, *([] if "/" in work.request.id else [work.request.id])]
+            files = [folder / f"{name}.pkl" for name in names]
             xy, visible, cluster = read_published(
-                folder / f"{work.request.source.stem}.pkl",
+                next(filter(Path.exists, files), files[0]),
                 size=clip.size,
                 points=self._settings.points,
-                rows=len(clip.frames) if view else FRAMES,
+                rows=len(clip.frames) if view else self._settings.frames,
             )
             if view:
                 xy, visible = work.views[view].tracks(clip, Tracks(xy, visible))
@@ -207,11 +220,3 @@ class Extractor:
             cluster = work.tracked[0].cluster
             xy, visible = work.views[view].tracks(clip, work.tracked[1])
         return {"tracks": xy, "visible": visible, "cluster": cluster.astype(np.int16)}
-
-
-def _by_video(batch: list[_Work], arrays: dict[str, Tensor]) -> dict[_Work, dict[str, Tensor]]:
-    """Arrays of all the batch's frames, as each video's own."""
-    return {
-        work: {name: values[i * FRAMES : (i + 1) * FRAMES] for name, values in arrays.items()}
-        for i, work in enumerate(batch)
-    }

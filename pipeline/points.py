@@ -27,7 +27,7 @@ class Points:
 
 
 def semantic_points(clusters: NDArray[Any], count: int, seeding: str) -> Points:
-    """`count` points from each patch's cluster (T, 16, 16): as many for a small cluster as for a large one.
+    """`count` points from each patch's cluster (T, H, W): as many for a small cluster as for a large one.
 
     A cluster is seeded in the frame where it is `largest`, or in the `first` where it appears.
     """

@@ -8,9 +8,20 @@ from fsar.errors import UsageError
 
 MAX_POINTS = 1024
 MAX_VIEWS = 32
+DEFAULT_PROMPTS = (
+    "a photo of {}",
+    "a video of a person doing {}",
+    "a person is {}",
+    "a photo of a person {}",
+    "a video frame of a person {}",
+    "a low resolution video of someone {}",
+    "a person trying to {}",
+    "a person performing {}",
+)
+"""The papers' heads use the first. `fused` averages them all, since a name may be a noun or a verb."""
 
 CHOICES = {
-    "tracker": ("cotracker", "flow"),
+    "clip_crop": ("papers", "model"),
     "tracker_precision": ("float32", "bfloat16"),
     "sampling": ("semantic", "grid"),
     "clustering": ("kmeans", "bipartite"),
@@ -25,10 +36,18 @@ CHOICES = {
 class FeatureSettings:
     """The defaults are the `paper` preset. docs/extraction.md describes each setting."""
 
+    frames: int = 8
     dino: str = "facebook/dinov2-base"
     clip: str = "ViT-B/16"
     clip_weights: Path | None = None
     clip_tokens: int = 0
+    clip_crop: str | None = None
+    """None: as the cache has it for this model, or else the papers' for OpenAI's CLIP and the model's own."""
+    prompt: tuple[str, ...] | None = None
+    """Templates for the class names. None: as the cache has them, or else `DEFAULT_PROMPTS`."""
+    video_model: str | None = None
+    encoder: tuple[str, ...] = ()
+    """Further encoders, each by its registered name or as FILE.py:Class."""
     tracker: str = "cotracker"
     tracker_weights: Path | None = None
     tracker_precision: str = "float32"
@@ -41,7 +60,7 @@ class FeatureSettings:
     decoder: str = "pyav"
     storage: str = "float16"
     precision: str | None = None
-    """Of the two backbones. None: as the cache has it, or for a new cache as suits the hardware."""
+    """Of the encoders. None: as the cache has it, or for a new cache as suits the hardware."""
     views: int | None = None
     """None: as many as the cache has."""
 
@@ -49,7 +68,14 @@ class FeatureSettings:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in (*choices, None):
                 raise UsageError(f"{flag(name)} is {value!r}; choose from {', '.join(choices)}.")
+        for name in ("prompt", "encoder"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else value and tuple(value))
+        for template in self.prompt or ():
+            if "{}" not in template:
+                raise UsageError(f"--prompt is {template!r}. Put {{}} where the name of the class goes.")
         limits = {
+            "frames": (4, 64),
             "points": (1, MAX_POINTS),
             "clusters": (1, 256),
             "views": (0, MAX_VIEWS),
@@ -71,7 +97,9 @@ class FeatureSettings:
         """A preset with those of `changes` that are not None."""
         if name not in PRESETS:
             raise UsageError(f"--preset is {name!r}; choose from {', '.join(PRESETS)}.")
-        return replace(PRESETS[name], **{key: value for key, value in changes.items() if value is not None})
+        return replace(
+            PRESETS[name], **{key: value for key, value in changes.items() if value not in (None, ())}
+        )
 
     @property
     def clusters_patches(self) -> bool:

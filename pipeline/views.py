@@ -18,7 +18,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 @dataclass(frozen=True, kw_only=True)
 class View:
     frames: Indices
-    """(8,) indices into the clip's frames."""
+    """(T,) indices into the clip's frames."""
     box: tuple[int, int, int, int]
     """The crop's left, top, width and height, in the clip's pixels."""
     flip: bool = False
@@ -46,7 +46,7 @@ class View:
         )
 
     def pictures(self, clip: Clip) -> Pixels:
-        """(8, H, W, 3)."""
+        """(T, H, W, 3)."""
         left, top, width, height = self.box
         cropped = clip.frames[self.frames, top : top + height, left : left + width]
         pictures = np.ascontiguousarray(cropped[:, :, ::-1] if self.flip else cropped)
@@ -60,7 +60,7 @@ class View:
         return np.asarray(cv2.transform(tall, affine), np.uint8).reshape(pictures.shape)
 
     def tracks(self, clip: Clip, tracks: Tracks) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """The clip's tracks as this view shows them: (8, M, 2) and (8, M)."""
+        """The clip's tracks as this view shows them: (T, M, 2) and (T, M)."""
         whole = np.array(clip.frames.shape[2:0:-1])
         corner, size = np.array(self.box[:2]), np.array(self.box[2:])
         centre = (2 * corner + size) / whole - 1

@@ -17,6 +17,7 @@ from fsar.stores.chunks import read_chunk, read_constant
 from fsar.stores.location import Location, locate
 from fsar.stores.manifest import Layer, Manifest, read_manifest
 from fsar.stores.schema import ArraySpec, LayerName
+from fsar.terminal import fsar_command
 
 Rows = Sequence[int] | NDArray[np.integer[Any]]
 
@@ -28,7 +29,7 @@ def open_cache(cache: str | Path, *, keep_copy: bool = True) -> "Cache":
     if manifest is None:
         raise CacheError(
             f"There is no fsar cache at {location}. Check the path, or make one with "
-            f"`fsar extract DATASET --data DIR --cache {cache}`."
+            f"`{fsar_command('extract', 'DATASET', '--data', 'DIR', '--cache', cache)}`."
         )
     return Cache(location, manifest)
 
@@ -75,7 +76,8 @@ class Cache:
         """The command that made this cache, quoted for a shell, with `more` and `without` some flags."""
         words = list(self.manifest.command or [self.dataset, "--data", "DIR"])
         for flag in {*without, *(word for word in more if word.startswith("--"))} & set(words):
-            del words[words.index(flag) : words.index(flag) + 2]
+            while flag in words:
+                del words[words.index(flag) : words.index(flag) + 2]
         return shlex.join(["fsar", "extract", *words, "--cache", self.location.url, *more])
 
     def layer(self, name: str) -> Layer:
@@ -191,8 +193,8 @@ class Cache:
         layer = self.layer(name)
         try:
             with self.location.open(f"{layer.path}/zarr.json") as file:
-                same = json.load(file)["attributes"] == layer.settings
-        except (FileNotFoundError, ValueError, KeyError):
+                same = schema.same_settings(json.load(file)["attributes"], layer.settings)
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
             same = False
         if not same:
             raise CacheError(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fsar.errors import CacheError
 from fsar.stores.location import Location
 from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
+from fsar.terminal import fsar_command
 
 _CHECKSUM = 4
 _ABSENT = 2**64 - 1
@@ -26,8 +27,8 @@ _MISMATCH = "the checksum does not match"
 class DamagedChunk(CacheError):
     def __init__(self, location: Location, key: str, reason: str) -> None:
         super().__init__(
-            f"{location}/{key} is damaged: {reason}. Run `fsar verify {location} --repair`, then the same "
-            "`fsar extract` command again."
+            f"{location}/{key} is damaged: {reason}. Run `{fsar_command('verify', location, '--repair')}`, "
+            "then the same `fsar extract` command again."
         )
         self.key, self.reason = key, reason
 

@@ -122,7 +122,9 @@ class Export:
 def _check_index(manifest: Manifest) -> None:
     rows, classes = manifest.rows, manifest.classes
     texts = [manifest.dataset, *(text for each in classes for text in (each.name, each.prompt))]
-    texts += (text for row in rows for text in (row.id, row.path, row.stamp, row.digest))
+    texts += (
+        text for row in rows for text in (row.id, row.path, row.stamp, row.digest, row.group, row.file_digest)
+    )
     if not all(isinstance(text, str) for text in texts) or not all(
         row.split in SPLITS and isinstance(row.label, int) for row in rows
     ):

@@ -142,7 +142,9 @@ def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> t
         for name, layer in whole.layers.items()
         if not layers or name.partition("@")[0] in layers
     }
-    part = replace(whole, rows=[whole.rows[row] for row in rows], layers=chosen, staged={}, generation=0)
+    part = replace(
+        whole, rows=[whole.rows[row] for row in rows], layers=chosen, staged={}, unknown={}, generation=0
+    )
     return part, rows
 
 

@@ -4,7 +4,6 @@ The index is one object, and the commits made since it was saved are a journal o
 """
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
 from itertools import groupby
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from fsar.errors import CacheError
 from fsar.stores.location import Location
-from fsar.stores.schema import CONSTANT_OF, FORMAT, SHARD_ROWS, ArraySpec, LayerName
+from fsar.stores.schema import CONSTANT_OF, FORMAT, KINDS, SHARD_ROWS, ArraySpec, LayerName, is_array_name
 from fsar.stores.seal import checked
 
 INDEX = "index/zarr.json"
@@ -57,6 +56,13 @@ class Layer:
     constants: dict[str, ArraySpec] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)
     failed: dict[int, str] = field(default_factory=dict)
+    redone: bool = False
+    """Its last extraction was a `--redo`, so the same `--redo` again has nothing to do."""
+
+    @property
+    def known(self) -> bool:
+        """Whether it is of a built-in kind, or was filled by a user's encoder."""
+        return self.name.kind in KINDS or "encoder" in self.settings
 
     @property
     def name(self) -> LayerName:
@@ -85,6 +91,7 @@ class Layer:
             "constants": {name: asdict(spec) for name, spec in self.constants.items()},
             "written": list(runs(self.written)),
             "failed": self.failed,
+            "redone": self.redone,
         }
 
     @classmethod
@@ -92,9 +99,7 @@ class Layer:
         """Check and read a layer. Its names become paths, so none may lead out of the cache."""
         LayerName.parse(name)
         names = [*value["arrays"], *value["constants"]]
-        if value["path"] not in (name, f"{STAGING}/{name}") or not all(
-            re.fullmatch(r"\w+", n) for n in names
-        ):
+        if value["path"] not in (name, f"{STAGING}/{name}") or not all(map(is_array_name, names)):
             raise ValueError(f"layer {name} has an impossible path")
         spans = [*value["written"], *((int(row), int(row) + 1) for row in value["failed"])]
         if not all(0 <= start < stop <= rows for start, stop in spans):
@@ -106,6 +111,7 @@ class Layer:
             constants=_specs(value["constants"]),
             written={row for start, stop in value["written"] for row in range(start, stop)},
             failed={int(row): str(reason) for row, reason in value["failed"].items()},
+            redone=bool(value.get("redone")),
         )
 
 
@@ -144,10 +150,16 @@ class Manifest:
     layers: dict[str, Layer] = field(default_factory=dict)
     staged: dict[str, Layer] = field(default_factory=dict)
     """The new layers of an unfinished `--redo`. Readers pass them over."""
+    unknown: dict[str, Layer] = field(default_factory=dict)
+    """Layers of kinds that another version of fsar wrote. They stay in the index, and are never read."""
     generation: int = 0
 
     def every_layer(self) -> list[Layer]:
         return [*self.layers.values(), *self.staged.values()]
+
+    def listed_layers(self) -> list[Layer]:
+        """Every layer of the index, those of unknown kinds too."""
+        return [*self.every_layer(), *self.unknown.values()]
 
     def held(self) -> set[int]:
         """The rows that have values in any layer."""
@@ -168,7 +180,7 @@ class Manifest:
         return not self.pending(layer) and not layer.missing_constant
 
     def apply(self, commit: Commit) -> None:
-        by_path = {layer.path: layer for layer in self.every_layer()}
+        by_path = {layer.path: layer for layer in self.listed_layers()}
         for path, rows in commit.written.items():
             by_path[path].forget(rows)
             by_path[path].written.update(rows)
@@ -187,7 +199,7 @@ class Manifest:
             "command": self.command,
             "classes": [vars(each) for each in self.classes],
             "rows": [vars(row) for row in self.rows],
-            "layers": {name: layer.to_json() for name, layer in self.layers.items()},
+            "layers": {name: layer.to_json() for name, layer in (self.layers | self.unknown).items()},
             "staged": {name: layer.to_json() for name, layer in self.staged.items()},
         }
 
@@ -208,7 +220,8 @@ class Manifest:
             command=[str(word) for word in value["command"]],
             classes=classes,
             rows=rows,
-            layers=layers,
+            layers={name: layer for name, layer in layers.items() if layer.known},
+            unknown={name: layer for name, layer in layers.items() if not layer.known},
             staged=staged,
             generation=int(value["generation"]),
         )

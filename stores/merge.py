@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from fsar.stores.manifest import Layer, Manifest
-from fsar.stores.schema import KINDS, LayerName, differences, same_settings
+from fsar.stores.schema import IMPLIED, KINDS, LayerName, differences, patch_source, value_differences
 
 
 def conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
@@ -54,8 +54,14 @@ def merge_rows(ours: Manifest, theirs: Manifest) -> list[int]:
 def _layer_conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
     kept = {name: layer for name, layer in ours.layers.items() if layer.written}
     for name, layer in theirs.layers.items():
-        if name in kept and not same_settings(kept[name].settings, layer.settings):
-            yield f"in layer {name}, {differences(kept[name].settings, layer.settings)}"
+        if name in kept and (found := value_differences(kept[name].settings, layer.settings)):
+            yield f"in layer {name}, {found}"
+        elif (
+            name in kept
+            and not layer.name.view
+            and kept[name].settings.get("prompts") != layer.settings.get("prompts")
+        ):
+            yield f"layer {name} has other prompts"
         elif name in kept and kept[name].arrays != layer.arrays:
             yield f"in layer {name}, {differences(kept[name].arrays, layer.arrays)}"
         elif layer.name == LayerName(layer.name.kind):
@@ -72,8 +78,10 @@ def _misfits(kept: dict[str, Layer], name: str, new: Layer) -> Iterator[str]:
 
 
 def _shared(kind: str, layer: Layer) -> dict[str, Any]:
-    shared = {key: layer.settings.get(key) for key in ("fps", "decoder", "patch_weights")}
-    shared |= {"patch_weights": layer.settings.get("weights")} if kind == "appearance" else {}
+    shared = {
+        key: (IMPLIED | layer.settings).get(key) for key in ("frames", "fps", "decoder", "patch_weights")
+    }
+    shared |= {"patch_weights": patch_source(layer.settings)} if kind == "appearance" else {}
     return {key: value for key, value in shared.items() if value is not None}
 
 

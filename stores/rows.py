@@ -51,7 +51,7 @@ def reconcile(manifest: Manifest, listing: Listing) -> None:
             manifest.rows.append(match.row)
         else:
             manifest.rows[match.place] = match.row
-    for layer in manifest.every_layer():
+    for layer in manifest.listed_layers():
         # A view's crop is drawn from the id, and all layers of a view must show the same crop.
         layer.forget([*changed, *renamed] if layer.name.view else changed)
 

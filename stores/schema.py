@@ -10,18 +10,35 @@ import numpy as np
 
 FORMAT = 1
 SHARD_ROWS = 16
-FRAMES = 8
-GRID = 16
 
-KINDS = ("appearance", "motion", "clip", "tokens")
+KINDS = ("appearance", "motion", "clip", "tokens", "video")
+"""The built-in kinds of layer. A user's encoder may add others."""
 CONSTANT_OF = {"clip": "text", "tokens": "tail"}
 """The one array of a kind of layer that has no row for each video."""
 
-INCIDENTAL = frozenset({"decoder", "fps", "precision", "storage", "model", "file", "folder", "config"})
+INCIDENTAL = frozenset(
+    {
+        "decoder",
+        "fps",
+        "precision",
+        "patch_precision",
+        "storage",
+        "model",
+        "file",
+        "folder",
+        "config",
+        "prompts",
+    }
+)
 """Settings on which a run and a cache may differ. `weights` tells models apart, whatever their names."""
+IMPLIED: dict[str, Any] = {"frames": 8, "crop": "papers"}
+"""The value of a setting that a layer does not record."""
+OPTIONAL = frozenset({"grid", "preprocessing", "patch_precision"})
+"""Settings that are unknown where a layer does not record them, and are then not compared."""
 
+_KIND = r"(?!(?:index|journal|lock|staged)\b)[a-z][a-z0-9_]{0,39}"
 VARIANT = r"[a-z0-9][a-z0-9_-]{0,39}"
-_LAYER = re.compile(rf"({'|'.join(KINDS)})(?:\.({VARIANT}))?(?:@([1-9][0-9]*))?")
+_LAYER = re.compile(rf"({_KIND})(?:\.({VARIANT}))?(?:@([1-9][0-9]*))?")
 
 
 @dataclass(frozen=True)
@@ -78,10 +95,40 @@ def features(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in INCIDENTAL}
 
 
+def is_kind(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(_KIND, name) is not None
+
+
+def is_array_name(name: object) -> bool:
+    return isinstance(name, str) and re.fullmatch(r"\w+", name) is not None
+
+
+def patch_source(appearance: Mapping[str, Any]) -> object:
+    """What a motion layer records of the encoder whose patches its points were chosen from."""
+    return appearance.get("weights") or appearance.get("code")
+
+
+def essential(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a layer in one form, whether or not it records what is implied or optional."""
+    return {k: v for k, v in settings.items() if k not in OPTIONAL and (k not in IMPLIED or v != IMPLIED[k])}
+
+
+def layer_differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
+    """As `differences`, for the settings of two layers."""
+    unknown = OPTIONAL - (have.keys() & want.keys())
+    return differences(
+        *({k: v for k, v in {**IMPLIED, **each}.items() if k not in unknown} for each in (have, want))
+    )
+
+
+def value_differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
+    """Why rows made with each may not share a layer. Where weights were found, and prompts, do not matter."""
+    ignored = dict.fromkeys(("model", "file", "prompts"))
+    return layer_differences({**have, **ignored}, {**want, **ignored})
+
+
 def same_settings(have: Mapping[str, Any], want: Mapping[str, Any]) -> bool:
-    """Whether values made with each may share a layer. Where the weights were found does not matter."""
-    ignored = dict.fromkeys(("model", "file"))
-    return {**have, **ignored} == {**want, **ignored}
+    return not value_differences(have, want)
 
 
 def differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:

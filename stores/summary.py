@@ -35,6 +35,7 @@ def summarise(cache: Cache, *, with_rows: bool = False) -> dict[str, Any]:
         "pending": {
             name: left for name, layer in cache.layers.items() if (left := len(manifest.pending(layer)))
         },
+        "unknown_layers": list(manifest.unknown),
         "redoing": list(manifest.staged),
     }
     if with_rows:

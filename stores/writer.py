@@ -3,15 +3,16 @@
 import errno
 import re
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rich.filesize import decimal
 
 from fsar.errors import CacheError
-from fsar.files import PARTIAL
+from fsar.files import NO_ROOM, PARTIAL
 from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifest, read_manifest
 from fsar.stores.schema import FORMAT, ArraySpec
@@ -40,7 +41,7 @@ def open_writer(location: Location) -> Iterator["CacheWriter"]:
                 f"A cache cannot be written at {location} ({error.strerror}: {error.filename}). Name a "
                 "folder that you may write to."
             ) from error
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in NO_ROOM:
             raise
         raise CacheError(
             f"There is no room to write to {location} ({error.strerror}). What is done is kept: make room on "
@@ -77,8 +78,6 @@ class CacheWriter:
         self.location = location
         self.manifest = manifest
         self.holder = holder
-        self.just_replaced = {name for name, layer in manifest.layers.items() if layer.path != name}
-        """Layers whose `--redo` was whole when the last writer died."""
 
     def require_room(self, needed: int, advice: str) -> None:
         if needed > (free := self.location.free_bytes()):
@@ -93,6 +92,11 @@ class CacheWriter:
         """Start an empty layer. If `staged`, or where `name` holds values, it waits for `promote`."""
         manifest = self.manifest
         replaces = staged or (name in manifest.layers and bool(manifest.layers[name].written))
+        if name in manifest.unknown:
+            raise CacheError(
+                f"{self.location} has a layer {name} that another version of fsar wrote. Give your encoder "
+                "another `kind`, or remove that layer with `fsar drop`."
+            )
         discarded = [manifest.staged.pop(name, None), None if replaces else manifest.layers.pop(name, None)]
         if any(discarded):
             self.save()  # before their objects go
@@ -121,9 +125,25 @@ class CacheWriter:
     def promote(self, names: list[str]) -> None:
         """Put finished staged layers in the place of the old ones, all in one step."""
         for name in names:
-            self.manifest.layers[name] = self.manifest.staged.pop(name)
+            self.manifest.layers[name] = replace(self.manifest.staged.pop(name), redone=True)
         self.save()
         self._move_home()
+
+    def drop(self, names: Sequence[str]) -> list[str]:
+        """Delete layers, with their views and any unfinished `--redo`. Gives the names of all that went."""
+        tables = self.manifest.layers, self.manifest.staged, self.manifest.unknown
+        present = list(dict.fromkeys(name for table in tables for name in table))
+        if absent := [name for name in names if name not in present]:
+            raise CacheError(
+                f"{self.location} has no layer {absent[0]}, so nothing was dropped. Its layers are "
+                f"{', '.join(present) or 'none'}."
+            )
+        gone = [name for name in present if name in names or name.partition("@")[0] in names]
+        paths = [table.pop(name).path for table in tables for name in gone if name in table]
+        self.save()  # before their objects go
+        for path in paths:
+            self.location.delete(path)
+        return gone
 
     def clear_up(self) -> None:
         self._move_home()

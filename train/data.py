@@ -15,7 +15,7 @@ from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.episodes import Indices, Pool
 from fsar.train.hardware import Machine
-from fsar.train.layers import KIND_OF, Layers
+from fsar.train.layers import Layers, kind_of, stored_name
 from fsar.train.points import POINT_AXIS, draw_points, take_points
 
 AHEAD = 2
@@ -89,7 +89,7 @@ class Videos:
         self._draws = draw_points and self._points is not None
         if self._draws and "cluster" not in arrays:
             arrays.append("cluster")
-        self._specs = {name: cache.spec(layers[KIND_OF[name]], name) for name in arrays}
+        self._specs = {name: cache.spec(layers[kind_of(name)], stored_name(name)) for name in arrays}
         self._labels = pool.labels
         self._held = self._views_held() if use_views else np.ones((1, len(pool)), bool)
         self._kept: Batch | None = None
@@ -159,7 +159,7 @@ class Videos:
 
     def _views_held(self) -> np.typing.NDArray[np.bool_]:
         """(views, videos): whether every layer that is read has that view of that video."""
-        names = sorted({self.layers[KIND_OF[array]] for array in self._specs})
+        names = sorted({self.layers[kind_of(array)] for array in self._specs})
         held = [np.ones(len(self.pool), bool)]
         while self.cache.layers.keys() >= set(views := [f"{name}@{len(held)}" for name in names]):
             self.cache.require(views)
@@ -200,8 +200,8 @@ class Videos:
         starts = np.flatnonzero(np.diff(views, prepend=-1))
         for start, stop in zip(starts, [*starts[1:], len(views)], strict=True):
             for name, out in batch.items():
-                layer = self.layers[KIND_OF[name]] + (f"@{views[start]}" if views[start] else "")
-                self.cache.read(layer, name, rows[start:stop], out=out.numpy()[start:stop])
+                layer = self.layers[kind_of(name)] + (f"@{views[start]}" if views[start] else "")
+                self.cache.read(layer, stored_name(name), rows[start:stop], out=out.numpy()[start:stop])
         return batch
 
     def _gather(self, kept: Batch, positions: Indices, views: Indices) -> Batch:

@@ -13,7 +13,7 @@ from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
 from fsar.train.config import check_name
 from fsar.train.data import pool_of, text_of
-from fsar.train.layers import KIND_OF, choose_layers
+from fsar.train.layers import choose_layers, kind_of, stored_name
 
 ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "tokens")
 
@@ -21,8 +21,9 @@ ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "tokens")
 class CacheDataset(Dataset[dict[str, Tensor]]):
     """The videos of a split that evaluation uses, in order of class and id. Failed ones are left out.
 
-    An item has `label`, an index into `classes`, and each of `arrays` as stored: `patches` (T, 16, 16, C),
-    `tracks` (T, M, 2), `visible` (T, M), `cluster` (M,), `frames` (T, D) and `tokens` (T, ...).
+    An item has `label`, an index into `classes`, and each of `arrays` as stored: `patches` (T, H, W, C),
+    `tracks` (T, M, 2), `visible` (T, M), `cluster` (M,), `frames` (T, D) and `tokens` (T, ...). Arrays of
+    other layers go as KIND/ARRAY, such as `video/tokens`.
     """
 
     def __init__(
@@ -36,9 +37,9 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
         check_name(split, SPLITS, "a split")
         self.arrays = (arrays,) if isinstance(arrays, str) else tuple(arrays)
         for name in self.arrays:
-            check_name(name, ARRAYS, "an array with a row for each video")
+            check_name(name, [name] if "/" in name else ARRAYS, "an array with a row for each video")
         self.cache = cache if isinstance(cache, Cache) else open_cache(cache)
-        self._layers = choose_layers(self.cache, {KIND_OF[name]: {} for name in self.arrays}, variant)
+        self._layers = choose_layers(self.cache, {kind_of(name): {} for name in self.arrays}, variant)
         pool = pool_of(self.cache, split, self._layers.values())
         if not len(pool):
             raise UsageError(
@@ -55,7 +56,10 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         rows = np.array([self._rows[index]])
-        values = {name: self.cache.read(self._layers[KIND_OF[name]], name, rows)[0] for name in self.arrays}
+        values = {
+            name: self.cache.read(self._layers[kind_of(name)], stored_name(name), rows)[0]
+            for name in self.arrays
+        }
         label = self.labels[index].clone()  # a view would take every label along to another process
         return {name: torch.from_numpy(value) for name, value in values.items()} | {"label": label}
 

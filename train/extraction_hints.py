@@ -7,6 +7,7 @@ from typing import Any
 
 from fsar.errors import CacheError
 from fsar.stores.cache import Cache
+from fsar.stores.schema import KINDS
 
 Wanted = dict[str, dict[str, Any]]
 """For each kind of layer that is read, the values that its settings must have."""
@@ -55,5 +56,7 @@ def _flags(wanted: Wanted, usual: Wanted, taken: Collection[str] = ()) -> list[s
     while variant in taken:
         variant += "2"
     asked |= {"--clip-tokens": "1"} if "tokens" in wanted else {}
+    asked |= {"--video-model": "facebook/vjepa2-vitl-fpc64-256"} if "video" in wanted else {}
+    asked |= {"--encoder": "FILE.py:Class"} if wanted.keys() - set(KINDS) else {}
     asked |= {"--variant": variant} if variant else {}
     return [word for pair in asked.items() for word in pair]

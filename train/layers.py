@@ -11,7 +11,7 @@ from fsar.train.config import check_at_least
 from fsar.train.extraction_hints import MissingLayerError, Wanted, command_to_add, plain
 from fsar.train.heads.base import Head
 
-KIND_OF = {
+_KIND_OF = {
     "patches": "appearance",
     "tracks": "motion",
     "visible": "motion",
@@ -26,6 +26,21 @@ _POINT_SETTINGS = ("sampling", "clustering", "seeding", "points")
 
 Layers = dict[str, str]
 """The name of a layer for each kind that is read."""
+
+
+def kind_of(array: str) -> str:
+    """The kind of layer that holds an array. The usual arrays go by their names, and others as KIND/ARRAY."""
+    if array not in _KIND_OF and "/" not in array:
+        raise UsageError(
+            f"{array!r} is not an array of the cache. Choose from {', '.join(_KIND_OF)}, or name an array of "
+            "another layer as KIND/ARRAY, such as video/tokens."
+        )
+    return _KIND_OF.get(array) or array.partition("/")[0]
+
+
+def stored_name(array: str) -> str:
+    """What an array is called within its layer."""
+    return array.rpartition("/")[2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +69,10 @@ def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wante
         "clip": {"model": choice.clip},
         "tokens": {"model": choice.clip},
     }
-    read = {KIND_OF[array] for array in head.reads(settings)}
+    read = dict.fromkeys(map(kind_of, head.reads(settings)))
     wanted = {
-        kind: {key: value for key, value in values.items() if value is not None}
-        for kind, values in chosen.items()
+        kind: {key: value for key, value in chosen.get(kind, {}).items() if value is not None}
+        for kind in chosen | read
         if kind in read
     }
     for kind, values in head.requires(settings).items():
@@ -95,6 +110,13 @@ def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> L
                 problem += f", other than --variant {name}, whose {difference}"
             raise MissingLayerError(f"{problem}.", command_to_add(cache, wanted, taken))
         layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), usual))
+    frames = {name: (schema.IMPLIED | cache.layer(name).settings)["frames"] for name in layers.values()}
+    if len(set(frames.values())) > 1:
+        counts = ", ".join(f"{name} has {count}" for name, count in frames.items())
+        raise CacheError(
+            f"These layers of {cache.location} have different numbers of frames: {counts}. Name a --variant "
+            "that was extracted with one --frames."
+        )
     cache.require(layers.values())
     return layers
 
@@ -111,12 +133,12 @@ def match_layers(
             key=lambda n: (_distance(cache.features(n), want), _distance(cache.layer(n).settings, settings)),
             default=None,
         )
-        if nearest is None or cache.features(nearest) != want:
+        if nearest is None or schema.layer_differences(cache.features(nearest), want):
             why = f"it has no {kind} layer"
             if nearest is not None:
                 have, named = cache.layer(nearest).settings, ("model",)
                 shown = [{k: s[k] for k in named if k in s} | schema.features(s) for s in (have, settings)]
-                why = f"in its layer {nearest}, {schema.differences(*shown)}"
+                why = f"in its layer {nearest}, {schema.layer_differences(*shown)}"
             raise CacheError(
                 f"The cache {cache.location} holds other features than those that the run {run} was trained "
                 f"on: {why}. Extract with the run's settings (`--variant NAME` adds them beside these), or "
@@ -149,4 +171,6 @@ def _unasked(have: Mapping[str, Any], usual: Mapping[str, Any], asked: Collectio
 
 
 def _distance(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:
-    return sum(a.get(key) != b.get(key) for key in {*a, *b})
+    """How many settings differ. Another number of frames counts for more than all else."""
+    a, b = schema.essential(a), schema.essential(b)
+    return sum((100 if key == "frames" else 1) for key in {*a, *b} if a.get(key) != b.get(key))

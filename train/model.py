@@ -15,7 +15,7 @@ from fsar.train.episodes import Pool, derive_seed
 from fsar.train.hardware import Machine
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
-from fsar.train.layers import KIND_OF, Layers, choose_layers, match_layers, wanted_layers
+from fsar.train.layers import Layers, choose_layers, kind_of, match_layers, stored_name, wanted_layers
 from fsar.train.points import POINT_AXIS
 from fsar.train.runs import Run
 from fsar.train.settings import Settings
@@ -31,10 +31,10 @@ def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: 
     points = getattr(settings.head, "points", None)
     shapes = {}
     for name in METHODS[settings.method].reads(settings.head):
-        layer = layers[KIND_OF[name]]
+        layer = layers[kind_of(name)]
         if name == "text":
             continue
-        shape = list(cache.spec(layer, name).shape)
+        shape = list(cache.spec(layer, stored_name(name)).shape)
         if points is not None and name in POINT_AXIS:
             if points > (cached := shape[POINT_AXIS[name] - 1]):
                 raise UsageError(

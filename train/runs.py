@@ -13,13 +13,13 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from fsar.code_hash import code_hash, is_built_in
 from fsar.errors import FsarError
 from fsar.files import PARTIAL
 from fsar.stores.location import Folder
 from fsar.terminal import fsar_command
 from fsar.train import run_files
 from fsar.train.hardware import out_of_memory
-from fsar.train.head_code import code_hash, is_built_in
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.results import Score

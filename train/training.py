@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from fsar.code_hash import code_hash
 from fsar.errors import FsarError
 from fsar.stores import schema
 from fsar.stores.cache import Cache
@@ -19,7 +20,6 @@ from fsar.train.data import pool_of
 from fsar.train.episodes import Pool
 from fsar.train.evaluation import Protocol, opened, score_model
 from fsar.train.hardware import Machine, MachineSettings
-from fsar.train.head_code import code_hash
 from fsar.train.heads import METHODS
 from fsar.train.layers import Layers, match_layers
 from fsar.train.loop import Loop
@@ -179,7 +179,8 @@ def _identity(record: Record) -> dict[str, Any]:
     """All that decides a run's weights, besides the code of its head."""
     return {
         "settings": resolve(record.settings).flat(),
-        "layers": record.layers,  # int8 patches, say, can be scored by any run, but train to other weights
+        # Any run can score int8 patches, say, but they train to other weights.
+        "layers": {kind: schema.essential(settings) for kind, settings in record.layers.items()},
         "data": record.data,
         "views": record.plan["views"],
     }
@@ -201,6 +202,6 @@ def _test_protocol(pool: Pool, reporter: Reporter) -> Protocol | None:
         return None
     if ways < WAYS:
         reporter.say(f"There are {ways} test classes, so the test is {ways}-way.")
-    if (fewest := int(pool.counts.min())) <= 5:
-        reporter.say(f"A test class has only {fewest} clips, so there is no 5-shot score.")
-    return Protocol(ways=(ways,), shots=(1, 5) if fewest > 5 else (1,))
+    if pool.most_shots < 5:
+        reporter.say("A test class has too few clips or recordings, so there is no 5-shot score.")
+    return Protocol(ways=(ways,), shots=(1, 5) if pool.most_shots >= 5 else (1,))

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -11,7 +12,20 @@ from fsar.errors import FsarError, UsageError
 from fsar.files import NO_ROOM
 from fsar.terminal import LAYOUT, UNPRINTABLE, printable
 
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+
+
+def options(*decorators: Decorator) -> Decorator:
+    """Several options as one decorator, listed in this order."""
+
+    def apply(command: Callable[..., None]) -> Callable[..., None]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
 
 
 class Command(click.Command):

@@ -13,8 +13,10 @@ from fsar.jobs.commands.base import Command, echo
 @click.option("--steps", type=click.IntRange(0), help="Steps of training.  [default: by the data's size]")
 def demo_command(out: Path, clips: int, steps: int | None) -> None:
     """Draw clips that differ only in motion; extract, train, score unseen classes and write a report."""
+    from fsar.hardware import keep_freed_memory
     from fsar.jobs.demo import run_demo
 
+    keep_freed_memory()
     demo = run_demo(out, clips_per_class=clips, steps=steps)
     for run in demo.runs:
         echo("\n".join(map(str, run.results)))

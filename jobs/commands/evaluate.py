@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from fsar.jobs.commands.base import Command, echo, json_option, print_json
-from fsar.jobs.commands.train import cache_option, given_settings, head_options, machine_options, options
+from fsar.jobs.commands.base import Command, echo, json_option, options, print_json
+from fsar.jobs.commands.train import cache_option, given_settings, head_options, machine_options
 from fsar.jobs.tables import to_markdown
 
 

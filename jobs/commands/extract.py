@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.base import Command, echo, json_option, options, print_json
 from fsar.pipeline.datasets import DATASETS
 from fsar.pipeline.settings import CHOICES, PRESETS, flag
 from fsar.stores.listing import SPLITS
@@ -16,6 +16,45 @@ _PATH = click.Path(path_type=Path)
 
 def _choice(name: str, help: str) -> Callable[[Any], Any]:
     return click.option(flag(name), type=click.Choice(CHOICES[name]), help=help)
+
+
+model_options = options(
+    click.option(
+        "--frames", type=int, metavar="N", help="Frames cached of each video, 4 to 64.  [default: 8]"
+    ),
+    click.option("--dino", metavar="NAME", help="Any DINOv2 or DINOv3, by its hub name or its folder."),
+    click.option(
+        "--clip",
+        metavar="NAME",
+        help="ViT-B/16, ViT-B/32, RN50, or any open_clip model by its hub name or its folder.",
+    ),
+    click.option("--clip-weights", type=_PATH, help="A file of other weights for that CLIP model."),
+    click.option(
+        "--prompt",
+        multiple=True,
+        metavar="TEXT",
+        help="A template for the class names, such as 'a video of {}'. May be repeated.",
+    ),
+    click.option(
+        "--video-model",
+        metavar="NAME",
+        help="Also run a video encoder, such as facebook/vjepa2-vitl-fpc64-256.",
+    ),
+    click.option(
+        "--encoder",
+        multiple=True,
+        metavar="FILE.py:Class",
+        help="Also run an encoder of your own. May be repeated.",
+    ),
+    click.option(
+        "--tracker",
+        metavar="NAME",
+        help="cotracker, flow (optical flow, for CPUs), or your own as FILE.py:Class.",
+    ),
+    click.option("--tracker-weights", type=_PATH, help="A file of weights for the tracker."),
+    click.option("--points", type=int, help="The number of points that are tracked in each video."),
+    click.option("--clusters", type=int, help="The number of clusters among which the points are shared."),
+)
 
 
 @click.command("extract", cls=Command)
@@ -44,29 +83,22 @@ def _choice(name: str, help: str) -> Callable[[Any], Any]:
 @click.option("--allow-missing", is_flag=True, help="Go on without the videos that are missing or fail.")
 @click.option("--dry-run", is_flag=True, help="Show what is found and how large the cache will be.")
 @click.option(
-    "--redo", multiple=True, metavar="LAYER", help="Compute appearance, motion, clip or tokens anew."
+    "--redo", multiple=True, metavar="LAYER", help="Replace a layer, such as appearance, motion or clip."
 )
 @click.option("--variant", metavar="NAME", help="Keep the layers that differ from the cache's as LAYER.NAME.")
 @click.option("--views", type=int, help="Augmented views to cache of each training video.")
-@click.option("--dino", metavar="NAME|DIR", help="facebook/dinov2-small, facebook/dinov2-base, or a folder.")
-@click.option(
-    "--clip", metavar="NAME|DIR", help="ViT-B/16, ViT-B/32, RN50, or a folder in open_clip's layout."
-)
-@click.option("--clip-weights", type=_PATH, help="A file of weights for that CLIP.")
+@model_options
 @click.option(
     "--clip-tokens",
     type=int,
     metavar="K",
     help="Cache the tokens ahead of CLIP's last K blocks, to tune them.",
 )
-@_choice("tracker", "CoTracker3, or optical flow for CPUs.")
-@click.option("--tracker-weights", type=_PATH, help="CoTracker's weights.")
-@_choice("tracker_precision", "Of CoTracker.  [default: float32]")
+@_choice("clip_crop", "Crop frames as the papers do, or as the model does.  [default: papers for OpenAI's]")
+@_choice("tracker_precision", "The precision in which CoTracker computes.  [default: float32]")
 @click.option(
     "--tracks-from", type=_PATH, help="A folder of Trokens' published tracks, in place of tracking."
 )
-@click.option("--points", type=int, help="Points tracked in each video.")
-@click.option("--clusters", type=int, help="Clusters among which the points are shared.")
 @_choice("sampling", "Where the points start.")
 @_choice("clustering", "How the patches are clustered.")
 @_choice("seeding", "The frame in which a cluster's points start.")
@@ -110,17 +142,21 @@ def extract_command(
     from fsar.progress import say
 
     cache = cache or f"stores/{dataset}"
-    listing, settings, options = prepare(dataset, data or Path("data", dataset), cache, preset, flags)
+    listing, settings, job_options = prepare(dataset, data or Path("data", dataset), cache, preset, flags)
     if dry_run:
         found = job.survey(listing, settings)
         return print_json(found) if as_json else _show_survey(found, listing.examples_missing, cache)
-    result = job.extract(listing, cache, settings, options)
+
+    from fsar.hardware import keep_freed_memory
+
+    keep_freed_memory()
+    result = job.extract(listing, cache, settings, job_options)
     if result.failed:
         say(f"Left out, since they failed:\n{result.failures()}")
     if as_json:
         failed = [{"id": video, "reason": reason} for video, reason in result.failed.items()]
         return print_json(vars(result) | {"failed": failed})
-    return click.echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
+    return echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
 
 
 def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:
@@ -129,9 +165,9 @@ def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:
     from fsar.stores.location import locate
 
     for split, counts in found["splits"].items():
-        click.echo("{:<6}{classes:>5} classes{videos:>8} videos{missing:>8} missing".format(split, **counts))
+        echo("{:<6}{classes:>5} classes{videos:>8} videos{missing:>8} missing".format(split, **counts))
     if examples:
-        click.echo(f"Among the missing: {', '.join(examples)}")
+        echo(f"Among the missing: {', '.join(examples)}")
     free = locate(cache).free_bytes()
     room = "" if free == float("inf") else f", and its disk has {decimal(int(free))} free"
-    click.echo(f"The whole cache will take {decimal(found['bytes'])}{room}.")
+    echo(f"The whole cache will take {decimal(found['bytes'])}{room}.")

@@ -50,6 +50,9 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         )
         left = summary["pending"].get(name)
         lines.append(f"{name}: {shown}" + (f" ({left} videos left)" if left else ""))
+    lines += [
+        f"{name}: passed over, since this fsar does not know its kind" for name in summary["unknown_layers"]
+    ]
     lines += [f"An unfinished --redo of {name} waits beside the old layer." for name in summary["redoing"]]
     lines += [f"failed {each['id']}: {each['reason']}" for each in summary["failed"]]
     rows = [[row[key] for key in ("row", "split", "label", "id")] for row in summary.get("rows", ())]

@@ -9,11 +9,11 @@ import click
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.commands.base import Command, json_option, print_json
+from fsar.jobs.commands.extract import model_options
 from fsar.pipeline.datasets import refuse_url
-from fsar.pipeline.settings import CHOICES, PRESETS
+from fsar.pipeline.settings import PRESETS
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
-
-_PATH = click.Path(path_type=Path)
+from fsar.terminal import printable
 
 
 class _TakesDashedFiles(Command):
@@ -35,13 +35,7 @@ class _TakesDashedFiles(Command):
 @click.option("--stride", type=float, metavar="SECONDS", help="Between windows.  [default: half a window]")
 @click.option("--text/--no-text", default=True, help="Use the class names, or vision alone.")
 @click.option("--preset", type=click.Choice(list(PRESETS)), help="Without a run.  [default: lite]")
-@click.option("--dino", metavar="NAME|DIR", help="As in `fsar extract`, like the next six.")
-@click.option("--clip", metavar="NAME|DIR")
-@click.option("--clip-weights", type=_PATH)
-@click.option("--tracker", type=click.Choice(CHOICES["tracker"]))
-@click.option("--tracker-weights", type=_PATH)
-@click.option("--points", type=int)
-@click.option("--clusters", type=int)
+@model_options
 @click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV alone on standard output.")
 @json_option
@@ -71,16 +65,18 @@ def predict_command(
     run, videos = _run_and_videos([path for path in paths if not _left_by_system(path)] or paths)
     clips = find_support(support)
 
+    from fsar.hardware import keep_freed_memory
     from fsar.jobs.predict.classifier import Classifier
 
+    keep_freed_memory()
     failures = []
 
     def failed(error: VideoError) -> None:
         failures.append(error)
-        say(f"Failed: {output.printable(str(error))}")
+        say(f"Failed: {printable(str(error))}")
 
-    classifier = Classifier(run, progress=True, **flags).fit(clips, on_error=failed)
-    trust = output.printable(str(classifier.leave_one_out()))
+    classifier = Classifier(run, progress=True, **flags).fit_clips(clips, failed)
+    trust = printable(str(classifier.leave_one_out()))
     predictions = [
         replace(each, video=click.format_filename(each.video))
         for each in classifier.predict(videos, window=window, stride=stride, on_error=failed)

@@ -1,26 +1,11 @@
 """`fsar train`, which is also the `fsar-train` program."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from fsar.jobs.commands.base import Command, echo, json_option, print_json
-
-Decorator = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-def options(*decorators: Decorator) -> Decorator:
-    """Several options as one decorator, listed in this order."""
-
-    def apply(command: Callable[..., None]) -> Callable[..., None]:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return apply
-
+from fsar.jobs.commands.base import Command, echo, json_option, options, print_json
 
 cache_option = click.option("--cache", required=True, metavar="DIR", help="A cache folder or s3:// address.")
 set_option = click.option(

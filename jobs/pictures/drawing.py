@@ -33,7 +33,7 @@ def height_colours(xy: NDArray[Any]) -> Pixels:
 
 
 def draw_masks(frame: Pixels, numbers: NDArray[Any]) -> Pixels:
-    """The frame in grey, tinted by each patch's cluster (16, 16), with the patches' corners rounded off."""
+    """The frame in grey, tinted by each patch's cluster (H, W), with the patches' corners rounded off."""
     size = frame.shape[1::-1]
     present = np.unique(numbers)
     cover = [

@@ -83,7 +83,7 @@ def _add_from_cache(
     model = Model.trained(store, entry.run, Machine.pick(MachineSettings(device="cpu", precision="float32")))
     pool = pool_of(store, "test", model.layers.values())
     if rescore and entry.run.finished and (data := fingerprint(store, pool)) != entry.data:
-        shots = (1, 5) if min(pool.counts, default=0) > 5 else (1,)
+        shots = (1, 5) if pool.most_shots >= 5 else (1,)
         entry.scores = evaluate(entry.run, store, ways=_ways(pool), shots=shots, progress=True)
         entry.data, entry.source = data, _source(store.dataset, str(store.location))
     if not entry.scores:  # the test classes are not looked at before the final score

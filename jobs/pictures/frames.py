@@ -1,6 +1,7 @@
-"""The eight frames that a row of the cache was made from, decoded again."""
+"""The frames that a row of the cache was made from, decoded again."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from fsar.pipeline.video.decode import decode
 from fsar.stores.cache import Cache
 from fsar.stores.fingerprint import digest, stamp
 from fsar.stores.listing import Source
-from fsar.stores.schema import FRAMES
+from fsar.stores.schema import IMPLIED
 
 _PLAIN = (52, 56, 64)
 
@@ -35,22 +36,22 @@ class Frames:
 
 def frames_of(cache: Cache, row: int, layer: str) -> Frames:
     """Decode as `layer` did. A file with other content is not shown: the tracks would not fit it."""
-    held, settings = cache.manifest.rows[row], cache.layer(layer).settings
+    held, settings = cache.manifest.rows[row], IMPLIED | cache.layer(layer).settings
     source = Source(held.path, held.start, held.end)
-    now = stamp(source)
+    now, plain = stamp(source), partial(_plain, settings["frames"])
     if not now:
-        return _plain(
+        return plain(
             f"{held.path} is no longer there, or cannot be read. If it has moved, run `fsar extract` on "
             "this cache with its new --data; nothing is extracted twice."
         )
     if now != held.stamp and digest(source) != held.digest:
-        return _plain(f"{held.path} has changed since it was extracted. Run `fsar extract` again.")
+        return plain(f"{held.path} has changed since it was extracted. Run `fsar extract` again.")
     try:
-        clip = decode(source, fps=settings["fps"], decoder=settings["decoder"])
+        clip = decode(source, fps=settings["fps"], frames=settings["frames"], decoder=settings["decoder"])
     except FsarError as error:
-        return _plain(str(error))
+        return plain(str(error))
     return Frames(clip.frames[clip.keyframes], clip.times[clip.keyframes])
 
 
-def _plain(problem: str) -> Frames:
-    return Frames(np.full((FRAMES, 1, 1, 3), _PLAIN, np.uint8), problem=problem)
+def _plain(count: int, problem: str) -> Frames:
+    return Frames(np.full((count, 1, 1, 3), _PLAIN, np.uint8), problem=problem)

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from fsar.pipeline.clustering import cluster_patches
 from fsar.pipeline.points import semantic_points
 from fsar.stores.cache import Cache
-from fsar.stores.schema import GRID
+from fsar.stores.schema import patch_source
 from fsar.train.parts.alignment import nearest_patch
 
 NO_POINTS = -1
 
 
 def find_masks(cache: Cache, row: int, layer: str) -> NDArray[np.int64] | None:
-    """Each patch's cluster (T, 16, 16), numbered as the points of the motion `layer` are, or `NO_POINTS`.
+    """Each patch's cluster (T, H, W), numbered as the points of the motion `layer` are, or `NO_POINTS`.
 
     None where the cache does not hold the patches that the points were chosen from.
     """
@@ -24,7 +24,8 @@ def find_masks(cache: Cache, row: int, layer: str) -> NDArray[np.int64] | None:
     sources = [
         name
         for name in cache.variants("appearance")
-        if cache.layer(name).settings["weights"] == settings.get("patch_weights")
+        if patch_source(cache.layer(name).settings) == settings.get("patch_weights")
+        and cache.spec(name, "patches").shape[0] == cache.spec(layer, "tracks").shape[0]
         and row in cache.layer(name).written
     ]
     if not sources:
@@ -39,15 +40,15 @@ def find_masks(cache: Cache, row: int, layer: str) -> NDArray[np.int64] | None:
 def number_like_points(
     found: NDArray[Any], tracks: NDArray[Any], cluster: NDArray[Any], seeding: str
 ) -> NDArray[np.int64]:
-    """Give each mask of `found` (T, 16, 16) the number of the points that were seeded on it.
+    """Give each mask of `found` (T, H, W) the number of the points that were seeded on it.
 
     Extraction numbers masks by size. Another device's rounding can reorder two of about one size, so that
     number only breaks ties, and where the cached points (T, M, 2) of each `cluster` (M,) lie decides.
     """
     seeds = semantic_points(found, len(cluster), seeding)
     flat = found.reshape(len(found), -1)
-    under_tracks = np.take_along_axis(flat, _patches(tracks), 1)
-    under_seeds = flat[seeds.frame, _patches(seeds.xy)]
+    under_tracks = np.take_along_axis(flat, _patches(tracks, found), 1)
+    under_seeds = flat[seeds.frame, _patches(seeds.xy, found)]
     fits = []
     for by_size, seed in zip(*np.unique(seeds.cluster, return_index=True), strict=True):
         mask = under_seeds[seed]
@@ -62,5 +63,5 @@ def number_like_points(
     return np.asarray(numbers[found], np.int64)
 
 
-def _patches(xy: NDArray[Any]) -> NDArray[np.int64]:
-    return nearest_patch(torch.from_numpy(xy), GRID, GRID)[0].numpy()
+def _patches(xy: NDArray[Any], grids: NDArray[Any]) -> NDArray[np.int64]:
+    return nearest_patch(torch.from_numpy(xy), *grids.shape[1:])[0].numpy()

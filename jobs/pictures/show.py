@@ -17,7 +17,6 @@ from fsar.outputs import MARK, require_replaceable, write_output
 from fsar.pipeline.video.write import encode_video
 from fsar.progress import say
 from fsar.stores.cache import Cache, open_cache
-from fsar.stores.schema import FRAMES
 from fsar.terminal import fsar_command
 
 SIDES = {".gif": 400, ".mp4": 560, ".png": 280}
@@ -63,7 +62,7 @@ def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: 
         draw_tracks(frame, tracks[: t + 1], visible[: t + 1], colours) for t, frame in enumerate(pixels)
     ]
     moments = [
-        f"frame {t + 1}" if frames.times is None else f"{frames.times[t]:.1f} s" for t in range(FRAMES)
+        f"frame {t + 1}" if frames.times is None else f"{frames.times[t]:.1f} s" for t in range(len(tracks))
     ]
     if suffix == ".png":
         labelled = [
@@ -121,7 +120,7 @@ def _animate(out: Path, pages: list[Image.Image]) -> bytes:
     pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _HELD]
     if out.suffix.lower() == ".gif":
         # One palette for all frames, so that a cluster's colour does not flicker.
-        palette = Image.fromarray(np.concatenate([np.asarray(page) for page in pages[:FRAMES]])).quantize(
+        palette = Image.fromarray(np.concatenate([np.asarray(page) for page in pages[:-_HELD]])).quantize(
             method=Image.Quantize.FASTOCTREE
         )
         first, *rest = (page.quantize(palette=palette) for page in pages)

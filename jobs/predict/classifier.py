@@ -1,6 +1,6 @@
 """The classifier behind `fsar predict`."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -18,18 +18,18 @@ from fsar.jobs.predict.near_copies import looks, near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
-from fsar.pipeline.datasets import ListingOptions, list_videos, words
+from fsar.pipeline.datasets import words
 from fsar.pipeline.layers import Recipe
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.groups import recordings
-from fsar.stores.listing import Source
+from fsar.stores.listing import Source, Video
 from fsar.stores.manifest import Row
 from fsar.train.config import check_name, field_names
 from fsar.train.hardware import Machine, MachineSettings
 from fsar.train.heads import METHODS
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
-from fsar.train.layers import KIND_OF
+from fsar.train.layers import kind_of
 from fsar.train.model import Model
 from fsar.train.progress import Reporter
 from fsar.train.runs import Run, open_run
@@ -60,14 +60,14 @@ class Classifier:
     ) -> None:
         for key in features:
             check_name(key, set(field_names(FeatureSettings)) - {"tracks_from", "views"}, "a feature setting")
-        changes = {key: value for key, value in features.items() if value is not None}
+        changes = {key: value for key, value in features.items() if value not in (None, ())}
         self._text, self._reporter = text, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
         self._episode: Episode | None = None
         self._run = run = run if run is None or isinstance(run, Run) else open_run(Path(run))
         if run is None:
             settings = resolve({})
-            kinds = [KIND_OF[array] for array in METHODS[settings.method].reads(settings.head)]
+            kinds = [kind_of(array) for array in METHODS[settings.method].reads(settings.head)]
             recipe = Recipe(settings=FeatureSettings.preset(preset or "lite", **changes))
             self._features = ClipFeatures(recipe, kinds, self._machine.device)
             return
@@ -89,10 +89,14 @@ class Classifier:
         A clip is a video or a folder of frames. One that cannot be read raises `VideoError`; given
         `on_error`, that is called with the error and the clip is left out.
         """
-        clips, kept = find_support(support), KeptFeatures(self._features)
-        model = self._model(list(clips), kept)
-        names = [name for name, paths in clips.items() for _ in paths]
-        sources = [Source(path) for paths in clips.values() for path in paths]
+        return self.fit_clips(find_support(support), on_error)
+
+    def fit_clips(self, clips: Sequence[Video], on_error: OnError | None) -> Self:
+        """`fit`, for clips that `find_support` has listed."""
+        names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
+        label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
+        kept = KeptFeatures(self._features)
+        model = self._model(list(label_of), kept)
         contents = [kept.content(source) for source in sources]
         parts, appearances = [], []
         usable: list[int] = []
@@ -101,12 +105,10 @@ class Classifier:
                 parts.append(embed_clips(model, group, [names[index] for index in indices]))
                 appearances += [looks(clip) for clip in group]
                 usable += indices
-        if lost := sorted(clips.keys() - {names[index] for index in usable}):
+        if lost := sorted(label_of.keys() - {names[index] for index in usable}):
             raise FsarError(
                 f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
             )
-        label_of = {name: label for label, name in enumerate(clips)}
-        stated = {} if isinstance(support, Mapping) else _stated_groups(support, sources)
         self._episode = Episode(model, parts, [label_of[names[index]] for index in usable])
         self._looks = appearances
         self._support = [
@@ -116,7 +118,7 @@ class Classifier:
                 split="test",
                 path=path,
                 digest=contents[index],
-                group=stated.get(path, ""),
+                group=clips[index].group,
             )
             for index in usable
             for path in [sources[index].path]
@@ -217,15 +219,6 @@ class Classifier:
     def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:
         scores = dict(zip(self._fitted.classes, probabilities.tolist(), strict=True))
         return Prediction(video=source.path, scores=scores, start=source.start, end=source.end)
-
-
-def _stated_groups(support: PathLike, clips: Iterable[Source]) -> dict[str, str]:
-    """The recording of each clip in a folder, by its path, as the subfolders say."""
-    root = Path(support).expanduser().resolve()
-    if all(Path(clip.path).parent.parent == root for clip in clips):
-        return {}
-    listing = list_videos("folder", root, ListingOptions(as_split="test"))
-    return {video.source.path: video.group for video in listing.videos}
 
 
 def _report(error: VideoError, on_error: OnError | None) -> None:

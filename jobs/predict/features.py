@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
-from fsar.errors import FsarError, VideoError
+from fsar.errors import FsarError, UsageError, VideoError
 from fsar.hardware import pick_precision
 from fsar.jobs.lanes import Lanes, Order, Result
 from fsar.pipeline.extractor import Extractor
@@ -39,6 +39,10 @@ class ClipFeatures:
         self.recipe = replace(
             recipe, settings=replace(settings, precision=settings.precision or pick_precision(device))
         )
+        for kind in set(kinds := list(kinds)) - {layer.kind for layer in recipe.layers()}:
+            raise UsageError(
+                f"The head reads a layer {kind}, which no encoder fills. Name one with --encoder."
+            )
         self.records = {kind: self.recipe.record(LayerName(kind)) for kind in sorted(set(kinds))}
         self._extractor = Extractor(self.recipe, device)
 
@@ -62,11 +66,14 @@ class ClipFeatures:
         except FsarError as error:
             raise FsarError(f"The run {run.path} needs the models that it was trained on. {error}") from error
         for kind, record in features.records.items():
-            if difference := schema.differences(schema.features(record), schema.features(run.layers[kind])):
+            if difference := schema.layer_differences(
+                schema.features(record), schema.features(run.layers[kind])
+            ):
                 raise FsarError(
                     f"The run {run.path} was trained on other weights or settings than these: in the {kind} "
                     f"layer, {difference}. Name the weights that it was trained on (--dino, --clip, "
-                    "--clip-weights, --tracker-weights), or train a new run."
+                    "--clip-weights, --video-model, --encoder, --tracker, --tracker-weights), or train a "
+                    "new run."
                 )
         return features
 

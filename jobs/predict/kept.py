@@ -67,20 +67,25 @@ class KeptFeatures:
     def extract(self, sources: Sequence[Source], contents: Sequence[str]) -> Generator[Result | VideoError]:
         """As `ClipFeatures.extract`, given each source's `content`. Only new clips reach the models."""
         features = self._features
-        keys = [_name(features.records, content) for content in contents]
+        records = {kind: record | {"prompts": None} for kind, record in features.records.items()}
+        keys = [_name(records, content) for content in contents]
         held = [self._touch(key) for key in keys]
         lacking = [source for source, is_held in zip(sources, held, strict=True) if not is_held]
         with closing(features.extract(lacking, len(lacking))) as fresh:
             for source, content, key, is_held in zip(sources, contents, keys, held, strict=True):
                 if is_held and (arrays := self._get(key)):
                     yield {
-                        LayerName(kind): {name: arrays[name] for name in features.recipe.arrays(kind)}
+                        LayerName(kind): {
+                            name: arrays[f"{kind}.{name}"] for name in features.recipe.arrays(kind)
+                        }
                         for kind in features.records
                     }
                     continue
                 (result,) = features.extract([source], 1) if is_held else [next(fresh)]
                 if not isinstance(result, VideoError) and content and self.content(source) == content:
-                    self._put(key, {name: value for each in result.values() for name, value in each.items()})
+                    self._put(
+                        key, {f"{layer}.{name}": x for layer in result for name, x in result[layer].items()}
+                    )
                 yield result
         if lacking:
             self._drop_unused()

@@ -1,6 +1,5 @@
 """Predictions as a table for a terminal, and as CSV."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +8,9 @@ from rich.cells import cell_len, set_cell_size
 
 from fsar.jobs.predict.results import Prediction
 from fsar.jobs.tables import to_csv
+from fsar.terminal import printable
 
 _CLASSES_SHOWN = 5
-
-
-def printable(text: str) -> str:
-    """Text with what a terminal would obey (controls, changes of direction) spelled out."""
-    return re.sub(
-        r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]", lambda match: ascii(match[0])[1:-1], text
-    )
 
 
 def as_table(predictions: Sequence[Prediction], *, timeline: bool) -> str:

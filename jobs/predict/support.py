@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets import find_clips, refuse_url, require_distinct_classes
+from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes
 from fsar.pipeline.video.files import is_litter
+from fsar.stores.listing import Source, Video
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -18,12 +19,13 @@ def listed(paths: Paths) -> list[str]:
     return [os.path.expanduser(path) for path in several]  # noqa: PTH111  (a Path would drop a leading ./)
 
 
-def find_support(support: PathLike | Mapping[str, Paths]) -> dict[str, list[str]]:
-    """Each class's clips, with the classes in order of name. No clip is opened."""
+def find_support(support: PathLike | Mapping[str, Paths]) -> list[Video]:
+    """The clips, with their classes in order of name. No clip is opened."""
     if isinstance(support, Mapping):
-        clips, where = {str(name): listed(paths) for name, paths in support.items()}, "The support set"
-        empty = [name for name, paths in clips.items() if not paths]
-        require_distinct_classes(clips, where)
+        given, where = {str(name): listed(paths) for name, paths in support.items()}, "The support set"
+        empty = [name for name, paths in given.items() if not paths]
+        require_distinct_classes(given, where)
+        clips = [Video(path, name, "test", Source(path)) for name, paths in given.items() for path in paths]
     else:
         refuse_url(support)
         root = Path(support).expanduser().resolve()
@@ -32,8 +34,8 @@ def find_support(support: PathLike | Mapping[str, Paths]) -> dict[str, list[str]
                 f"The support set {support} is a file. It must be a folder, not a table or an archive, with "
                 "a subfolder for each class, as in wave/first.mp4 and clap/first.mp4."
             )
-        clips, where = {name: listed(paths) for name, paths in find_clips(root).items()}, str(support)
-        used = {Path(path).relative_to(root).parts[0] for paths in clips.values() for path in paths}
+        clips, where = list(list_videos("folder", root, ListingOptions(as_split="test")).videos), str(support)
+        used = {Path(clip.source.path).relative_to(root).parts[0] for clip in clips}
         folders = sorted(each.name for each in root.iterdir() if each.is_dir() and not is_litter(each.name))
         empty = [name for name in folders if name not in used]
     if empty:
@@ -41,9 +43,9 @@ def find_support(support: PathLike | Mapping[str, Paths]) -> dict[str, list[str]
             f"{where} has no clip of the class {empty[0]!r}. Put videos or folders of frames in it, or "
             "remove it."
         )
-    if len(clips) < 2:
+    if len({clip.label for clip in clips}) < 2:
         raise FsarError(
             f"{where} has {'only one class' if clips else 'no class'}, and it takes two to choose between. "
             "Give each class a folder of its own, as in wave/first.mp4 and clap/first.mp4."
         )
-    return dict(sorted(clips.items()))
+    return sorted(clips, key=lambda clip: clip.label)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fsar.errors import UsageError
 from fsar.pipeline.datasets import class_folders, finegym, folder, kinetics, ssv2, table
-from fsar.pipeline.datasets.folder import find_clips, require_distinct_classes
+from fsar.pipeline.datasets.folder import require_distinct_classes
 from fsar.pipeline.datasets.names import words
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.walk import refuse_url
@@ -14,7 +14,6 @@ from fsar.stores.listing import Listing
 __all__ = [
     "DATASETS",
     "ListingOptions",
-    "find_clips",
     "list_videos",
     "refuse_url",
     "require_distinct_classes",

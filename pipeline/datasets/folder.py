@@ -41,14 +41,6 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
     return replace(listing, videos=videos, prompts=prompts_of(videos))
 
 
-def find_clips(folder: Path) -> dict[str, list[Path]]:
-    """Each class's clips, by the same rules and whatever their split."""
-    clips: dict[str, list[Path]] = {}
-    for video in list_folder(Path(folder).expanduser().resolve(), ListingOptions(as_split="test")).videos:
-        clips.setdefault(video.label, []).append(Path(video.source.path))
-    return clips
-
-
 def require_distinct_classes(names: Iterable[str], where: object) -> None:
     if pair := spelled_twice(names):
         raise FsarError(

@@ -6,9 +6,12 @@ A coordinate is (x, y) with the frame's outer edges at ±1: the centre of pixel 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+
+from fsar.errors import FsarError
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,21 @@ class Tracks:
 class Tracker(ABC):
     """Follows points forwards and backwards from each point's own frame."""
 
-    on_device: ClassVar[bool]
-    """True: uses the torch device, so call it from the models' thread. False: thread-safe work on the CPU."""
+    on_device: ClassVar[bool] = False
+    """Whether it runs on the encoders' torch device. If not, several threads call it at once, on the CPU."""
+
+    def __init__(
+        self, weights: Path | None = None, *, device: str = "cpu", precision: str = "float32"
+    ) -> None:
+        """`weights` is what `find_weights` gave. The others matter to a tracker that is `on_device`."""
+        self.weights = weights
+
+    @classmethod
+    def find_weights(cls, weights: Path | None) -> Path | None:
+        """Check, before a job starts, that it can run with the user's `--tracker-weights`. Gives its file."""
+        if weights is not None and not weights.is_file():
+            raise FsarError(f"There is no file {weights}. Check the path given to --tracker-weights.")
+        return weights
 
     @abstractmethod
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:

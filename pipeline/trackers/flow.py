@@ -7,10 +7,12 @@ is hidden, and coasts until its patch turns up again.
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from fsar.errors import UsageError
 from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, in_picture, to_pixels
 
 LONG_SIDE = 320  # frames are tracked at this size, so the lengths below mean the same for every video
@@ -36,7 +38,13 @@ _WEIGHT_RGB = np.repeat(_WEIGHT, 3) / 3
 class FlowTracker(Tracker):
     """Keeps no state, so threads may share one."""
 
-    on_device = False
+    @classmethod
+    def find_weights(cls, weights: Path | None) -> None:
+        if weights is not None:
+            raise UsageError(
+                f"--tracker-weights {weights} was given, but the flow tracker has no weights. "
+                "Add --tracker cotracker, or leave the file out."
+            )
 
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
         return [_track(video, points) for video, points in zip(videos, queries, strict=True)]

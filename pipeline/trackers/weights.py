@@ -1,9 +1,9 @@
-"""Finding a tracker's package and weights, without importing either."""
+"""Find CoTracker's package and weights, without importing either."""
 
 from importlib.util import find_spec
 from pathlib import Path
 
-from fsar.errors import FsarError, UsageError
+from fsar.errors import FsarError
 
 REPOSITORY = "facebook/cotracker3"
 REVISION = "bf55ea50d4390e1820a267f131cd6587240fb2c5"
@@ -28,15 +28,6 @@ def find_cotracker_weights(weights: Path | None) -> Path:
     if not weights.is_file():
         raise FsarError(f"CoTracker's weights {weights} are not a file. {REMEDY}")
     return weights.absolute()
-
-
-def refuse_weights(weights: Path | None) -> None:
-    """For a tracker without weights, where a named file would otherwise be ignored in silence."""
-    if weights is not None:
-        raise UsageError(
-            f"--tracker-weights {weights} was given, but the flow tracker has no weights. "
-            "Add --tracker cotracker, or leave the file out."
-        )
 
 
 def _download() -> Path:

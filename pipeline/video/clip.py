@@ -10,6 +10,7 @@ from fsar.errors import VideoError
 from fsar.stores.listing import Source
 
 KEYFRAMES = 8
+"""How many frames are cached, unless `--frames` says otherwise."""
 MAX_FRAMES = 128
 LONG_SIDE = 640
 """Larger frames are scaled down to this."""
@@ -28,24 +29,24 @@ Progress = Callable[[], None]
 @dataclass(frozen=True, eq=False)
 class Clip:
     frames: Pixels
-    """(F, H, W, 3) upright RGB: the frames to track. 8 ≤ F ≤ 128, and neither side is over 640."""
+    """(F, H, W, 3) upright RGB: the frames to track. T ≤ F ≤ 128, and neither side is over 640."""
     times: Seconds
     """(F,) seconds from the video's first frame. A repeated frame repeats its time."""
     keyframes: Indices
-    """(8,) indices into `frames`, evenly spaced from the first to the last: the frames that are cached."""
+    """(T,) indices into `frames`, evenly spaced from the first to the last: the frames that are cached."""
     size: tuple[int, int]
     """Width and height of the upright original."""
 
     @classmethod
-    def of(cls, frames: Pixels, times: Seconds, size: tuple[int, int]) -> "Clip":
-        return cls(frames, times, np.linspace(0, len(frames) - 1, KEYFRAMES).round().astype(np.int64), size)
+    def of(cls, frames: Pixels, times: Seconds, size: tuple[int, int], cached: int = KEYFRAMES) -> "Clip":
+        return cls(frames, times, np.linspace(0, len(frames) - 1, cached).round().astype(np.int64), size)
 
 
-def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
+def choose_frames(times: Seconds, source: Source, fps: float, least: int = KEYFRAMES) -> Indices:
     """Of frames first shown at the ascending `times` (N,), the F to track between the source's start and end.
 
-    They are those on screen every 1 / `fps` seconds. Where that gives more than 128, fewer than 8, or more
-    than there are frames, the moments are spread evenly from the first frame to the last instead.
+    They are those on screen every 1 / `fps` seconds. Where that gives more than 128, fewer than `least`, or
+    more than there are frames, the moments are spread evenly from the first frame to the last instead.
     """
     start, end = source.start or 0.0, np.inf if source.end is None else source.end
     first = max(int(np.searchsorted(times, start + SLACK, "right")) - 1, 0)
@@ -60,7 +61,7 @@ def choose_frames(times: Seconds, source: Source, fps: float) -> Indices:
     check_length(source, span)
 
     at_rate = int((span + SLACK) * fps) + 1
-    count = max(min(at_rate, last - first + 1, MAX_FRAMES), KEYFRAMES)
+    count = max(min(at_rate, last - first + 1, MAX_FRAMES), least)
     moments = np.arange(count) / fps if count == at_rate else np.linspace(0, span, count)
     # Just under half the usual gap: the nearest frame at a steady rate, and never one from beyond a pause.
     # Of two that are equally near it is the earlier, however the container rounds its timestamps.

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.pipeline.video.clip import Clip, Progress, past_the_end
+from fsar.pipeline.video.clip import KEYFRAMES, Clip, Progress, past_the_end
 from fsar.pipeline.video.container import open_video, stated_duration
 from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
 from fsar.pipeline.video.shortcuts import expected_times, frames_around
@@ -17,7 +17,7 @@ from fsar.pipeline.video.with_decord import decode_with_decord
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
 
-DECODERS: dict[str, Callable[[Source, float, Progress], Clip]] = {
+DECODERS: dict[str, Callable[[Source, float, int, Progress], Clip]] = {
     "pyav": decode_with_pyav,
     "decord": decode_with_decord,
 }
@@ -35,13 +35,20 @@ def require_decoder(name: str) -> None:
         )
 
 
-def decode(source: Source, *, fps: float, decoder: str = "pyav", progress: Progress = lambda: None) -> Clip:
-    """The frames to track at `fps`. Raises `VideoError`, with the reason, for a source that is unusable."""
+def decode(
+    source: Source,
+    *,
+    fps: float,
+    frames: int = KEYFRAMES,
+    decoder: str = "pyav",
+    progress: Progress = lambda: None,
+) -> Clip:
+    """The frames to track at `fps`, of which `frames` are cached. An unusable source raises `VideoError`."""
     require_decoder(decoder)
     if not 0 < fps < math.inf:
         raise UsageError(f"The tracking rate must be above 0 frames a second, not {fps}.")
     with _reading(source) as is_folder:
-        return (decode_folder if is_folder else DECODERS[decoder])(source, fps, progress)
+        return (decode_folder if is_folder else DECODERS[decoder])(source, fps, frames, progress)
 
 
 def duration(source: Source, *, progress: Progress = lambda: None) -> float:

@@ -82,11 +82,11 @@ def _rate(folder: str, *, needed: bool) -> float:
     return float(Fraction(text))
 
 
-def decode_folder(source: Source, fps: float, progress: Progress) -> Clip:
+def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -> Clip:
     """Every frame takes the size of the first."""
     files = frame_files(source.path)
     times = np.arange(len(files)) / _rate(source.path, needed=bool(source.start) or source.end is not None)
-    chosen = choose_frames(times, source, fps)
+    chosen = choose_frames(times, source, fps, cached)
     size = _read(files, chosen[0]).size
     width, height = scaled_size(*size)
     frames = np.empty((len(chosen), height, width, 3), np.uint8)
@@ -94,7 +94,7 @@ def decode_folder(source: Source, fps: float, progress: Progress) -> Clip:
         image = _read(files, index, (width, height)).convert("RGB")
         frames[chosen == index] = np.asarray(image.resize((width, height), Image.Resampling.BOX))
         progress()
-    return Clip.of(frames, times[chosen], size)
+    return Clip.of(frames, times[chosen], size, cached)
 
 
 def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.video.clip import KEYFRAMES, Clip
 from fsar.pipeline.video.decode import decode, duration, require_decoder
 from fsar.stores.listing import Source
 
@@ -33,15 +33,17 @@ class IsolatedDecoder:
     `timeout` is the seconds that a video may go without progress, so a long video needs no longer limit.
     """
 
-    def __init__(self, *, fps: float, decoder: str = "pyav", timeout: float = 60.0) -> None:
+    def __init__(
+        self, *, fps: float, frames: int = KEYFRAMES, decoder: str = "pyav", timeout: float = 60.0
+    ) -> None:
         require_decoder(decoder)
         if not 0 < timeout < 1e9:
             raise UsageError(f"The decoder's time limit must be a number of seconds above 0, not {timeout}.")
-        self._fps, self._decoder, self._timeout = fps, decoder, timeout
+        self._decode, self._timeout = partial(decode, fps=fps, frames=frames, decoder=decoder), timeout
         self._child: _Child | None = None
 
     def decode(self, source: Source) -> Clip:
-        return self._ask(partial(decode, fps=self._fps, decoder=self._decoder), source)
+        return self._ask(self._decode, source)
 
     def duration(self, source: Source) -> float:
         return self._ask(duration, source)

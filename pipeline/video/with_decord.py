@@ -17,12 +17,12 @@ _TOLERANCE = 24
 """Grey levels by which a block of 4×4 pixels may differ between the two libraries' pictures of one frame."""
 
 
-def decode_with_decord(source: Source, fps: float, progress: Progress) -> Clip:
+def decode_with_decord(source: Source, fps: float, cached: int, progress: Progress) -> Clip:
     """decord's pixels for the frames that PyAV chooses. It reads in order, since its seeks land wrongly."""
     import decord
 
     # decord follows playlists, hangs on files cut short and misreads times: PyAV reads the file first.
-    clip = decode_with_pyav(source, fps, progress)
+    clip = decode_with_pyav(source, fps, cached, progress)
     refusal = VideoError(f"decord does not decode {source.path} correctly. Use --decoder pyav.")
     try:
         reader = decord.VideoReader(str(Path(source.path).absolute()), num_threads=1)

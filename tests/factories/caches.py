@@ -5,7 +5,7 @@ import numpy as np
 from fsar.stores.cache import open_cache
 from fsar.stores.location import locate
 from fsar.stores.manifest import ActionClass, Commit, Row
-from fsar.stores.schema import FRAMES, GRID, SHARD_ROWS, ArraySpec, LayerName
+from fsar.stores.schema import SHARD_ROWS, ArraySpec, LayerName
 from fsar.stores.shards import write_constant, write_shard
 from fsar.stores.writer import open_writer
 
@@ -18,6 +18,8 @@ def make_cache(
     width=16,
     clip_width=16,
     points=8,
+    frames=8,
+    grid=16,
     noise=1.0,
     seed=0,
     dataset="folder",
@@ -45,19 +47,19 @@ def make_cache(
     def values(kind, label):
         if kind == "appearance":
             patches = (
-                looks[label] + noise * rng.normal(size=width) + rng.normal(size=(FRAMES, GRID, GRID, width))
+                looks[label] + noise * rng.normal(size=width) + rng.normal(size=(frames, grid, grid, width))
             )
             return {"patches": patches.astype("float16")}
         if kind == "clip":
-            frames = (
-                meanings[label] + noise * rng.normal(size=clip_width) + rng.normal(size=(FRAMES, clip_width))
+            embedded = (
+                meanings[label] + noise * rng.normal(size=clip_width) + rng.normal(size=(frames, clip_width))
             )
-            return {"frames": frames.astype("float16")}
+            return {"frames": embedded.astype("float16")}
         angle = angles[label] + 0.3 * noise * rng.normal()
-        steps = 0.06 * np.arange(FRAMES)[:, None, None] * [np.cos(angle), np.sin(angle)]
+        steps = 0.06 * np.arange(frames)[:, None, None] * [np.cos(angle), np.sin(angle)]
         cluster = np.arange(points) % 2
         tracks = rng.uniform(-0.5, 0.5, (points, 2)) + steps * cluster[:, None]
-        visible = rng.random((FRAMES, points)) > 0.1
+        visible = rng.random((frames, points)) > 0.1
         return {"tracks": tracks.astype("float32"), "visible": visible, "cluster": cluster.astype("int16")}
 
     with open_writer(locate(path)) as writer:
@@ -72,7 +74,7 @@ def make_cache(
         for name, changes in ({name: {} for name in usual} | (layers or {})).items():
             kind = LayerName.parse(name).kind
             arrays = {key: ArraySpec(value.shape, str(value.dtype)) for key, value in values(kind, 0).items()}
-            writer.add_layer(name, usual[kind] | changes, arrays)
+            writer.add_layer(name, usual[kind] | {"frames": frames} | changes, arrays)
         writer.save()
         for layer in manifest.layers.values():
             rows = sorted(manifest.wanted(layer) - set(failed) - set(unwritten))

@@ -38,3 +38,15 @@ def save_clip(folder, *, resnet=False, seed=0):
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     save_file(open_clip.CLIP(**config).state_dict(), folder / "open_clip_model.safetensors")
     return folder
+
+
+def save_video_model(folder):
+    """A V-JEPA 2 whose frames have 8 × 8 patches."""
+    from transformers import VJEPA2Config, VJEPA2Model, VJEPA2VideoProcessor
+
+    torch.manual_seed(0)
+    small = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = VJEPA2Config(crop_size=128, **small, **{f"pred_{key}": value for key, value in small.items()})
+    VJEPA2Model(config).save_pretrained(folder)
+    VJEPA2VideoProcessor(crop_size=128).save_pretrained(folder)
+    return folder

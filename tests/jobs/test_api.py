@@ -92,7 +92,7 @@ def test_mistakes_are_named(tmp_path):
 
     with pytest.raises(fsar.UsageError, match="Did you mean 'points'"):
         fsar.extract("folder", tmp_path, tmp_path / "cache", point=8)
-    with pytest.raises(fsar.UsageError, match="own methods"):
+    with pytest.raises(fsar.UsageError, match="own heads"):
         fsar.register_head("fused")
     with pytest.raises(fsar.UsageError, match="Give the head a name"):
         fsar.register_head(Unfinished)

@@ -12,9 +12,10 @@ import torch
 
 from fsar.errors import CacheError, VideoError
 from fsar.jobs.plan import plan_tasks
-from fsar.pipeline import backbones
-from fsar.pipeline.layers import PROMPTS, settings_of
-from fsar.pipeline.settings import PRESETS
+from fsar.pipeline.encoders.clip import ClipEncoder
+from fsar.pipeline.encoders.dino import DinoEncoder
+from fsar.pipeline.layers import settings_of
+from fsar.pipeline.settings import DEFAULT_PROMPTS, PRESETS
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores import fingerprint
 from fsar.stores.cache import open_cache
@@ -90,7 +91,7 @@ def test_the_cache_has_the_documented_arrays_and_the_real_motion(original):
     assert "complete" in fsar("info", original.path).stdout
     cache = original.cache
     assert cache.read("appearance", "patches", [0]).shape == (1, 8, 16, 16, 16)
-    assert cache.constant("clip", "text").shape == (3, len(PROMPTS), 16)
+    assert cache.constant("clip", "text").shape == (3, len(DEFAULT_PROMPTS), 16)
     tracks = original.values("motion", "tracks")
     for folder, velocity in VELOCITIES.items():
         steps = np.diff(tracks[folder.split("/")[1] + "/0"], axis=0) * (48, 32)
@@ -98,8 +99,8 @@ def test_the_cache_has_the_documented_arrays_and_the_real_motion(original):
 
 
 def test_the_same_command_does_nothing_and_loads_no_model(project, monkeypatch):
-    monkeypatch.setattr(backbones, "Dino", None)
-    monkeypatch.setattr(backbones, "Clip", None)
+    monkeypatch.setattr(DinoEncoder, "load", None)
+    monkeypatch.setattr(ClipEncoder, "load", None)
     assert project.extract()["extracted"] == 0
 
 
@@ -142,8 +143,8 @@ def test_other_settings_are_refused_by_name_and_change_nothing(project, tmp_path
 
 
 def test_redo_replaces_one_layer_from_the_cached_patches(project, original, monkeypatch):
-    monkeypatch.setattr(backbones, "Dino", None)
-    monkeypatch.setattr(backbones, "Clip", None)
+    monkeypatch.setattr(DinoEncoder, "load", None)
+    monkeypatch.setattr(ClipEncoder, "load", None)
     reader = project.cache
     project.extract("--redo", "motion", "--points", 8)
     assert project.values("motion", "tracks")["left/0"].shape == (8, 8, 2)
@@ -243,7 +244,7 @@ def test_decord_gives_the_same_features(project, original):
 
 
 def test_features_that_are_not_finite_fail_the_video(project, monkeypatch):
-    monkeypatch.setattr(backbones.Clip, "__call__", lambda *_: (torch.full((8, 16), torch.inf).half(), None))
+    monkeypatch.setattr(ClipEncoder, "encode", lambda *_: {"frames": torch.full((1, 8, 16), torch.inf)})
     add_video(project.data, "train/right/new")
     assert "not finite" in project.extract(status=1)
     assert list(project.cache.failed) == ["right/new"]

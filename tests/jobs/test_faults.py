@@ -21,7 +21,7 @@ from fsar.errors import CacheError
 from fsar.jobs import shard
 from fsar.jobs.lanes import Lanes
 from fsar.jobs.plan import Job, plan_tasks
-from fsar.pipeline import backbones
+from fsar.pipeline.encoders.dino import DinoEncoder
 from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.layers import Recipe
 from fsar.stores import location as locations
@@ -126,7 +126,7 @@ def test_killed_at_a_random_moment_of_a_redo(place, calm, redone, seed):
 
 def endless_model(flag):
     """The backbone runs layer after layer for ever, once the file `flag` exists."""
-    real, layer = backbones.Dino.__call__, torch.nn.Identity()
+    real, layer = DinoEncoder.encode, torch.nn.Identity()
 
     def forward(self, frames):
         while flag.exists():
@@ -135,7 +135,7 @@ def endless_model(flag):
             time.sleep(0.05)
         return real(self, frames)
 
-    backbones.Dino.__call__ = forward
+    DinoEncoder.encode = forward
 
 
 @pytest.mark.parametrize("busy", ["decoder", "model"])

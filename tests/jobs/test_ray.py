@@ -16,7 +16,10 @@ import pytest
 
 from fsar.errors import FsarError
 from fsar.jobs.pool import PoolSettings
+from fsar.stores.cache import open_cache
 from tests.factories.caches import make_cache
+from tests.factories.own_code import OWN_CODE
+from tests.factories.videos import write_video
 from tests.jobs.processes import PATIENCE, Workplace, fsar, wait_for
 from tests.jobs.ray_cluster import CHECKOUT, RAY, Cluster, free_port
 
@@ -79,6 +82,19 @@ def beyond_loopback(processes):
             addresses += [end.ip for c in process.net_connections() for end in (c.laddr, c.raddr) if end]
     assert addresses
     return {ip for ip in addresses if not ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback}
+
+
+def test_workers_run_an_encoder_and_a_tracker_from_a_users_file(cluster, tiny_flags, tmp_path):
+    (file := tmp_path / "own.py").write_text(OWN_CODE)
+    write_video(tmp_path / "clips/wave/1.mp4")
+    places = ["--data", tmp_path / "clips", "--cache", tmp_path / "cache"]
+    own = ["--encoder", f"{file}:Colours", "--tracker", f"{file}:Still", "--precision", "float32"]
+    command = [sys.executable, "-m", "fsar.jobs.extract", "folder", *places, *tiny_flags, *own, *ON_CPUS]
+    done = subprocess.run(command, env=os.environ | cluster.variables, capture_output=True, text=True)
+    assert (done.returncode, "A worker with" in done.stderr) == (0, True), done.stderr
+    cache = open_cache(tmp_path / "cache")
+    assert cache.read("colours", "mean", [0]).all()
+    assert cache.read("motion", "visible", [0]).all()
 
 
 def test_a_submitted_job_gives_each_actor_a_gpu_of_its_own(cluster, place, calm):

@@ -18,17 +18,17 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 APPEARANCE, MOTION = LayerName("appearance"), LayerName("motion")
 
 
-def start(tiny, device, storage="float16", appearance=None):
+def start(tiny, device, storage="float16", patches=None):
     recipe = Recipe(settings=replace(tiny, storage=storage, precision="float32", views=1, clip_tokens=1))
     requests = [
         Request(
             id=str(width),
             source=Source("clip.mp4"),
             clip=Clip.of(moving_texture(9, (width, 48), seed=width), np.arange(9) / 10, (width, 48)),
-            layers=[MOTION] if cached else recipe.layers(),
-            appearance=cached,
+            layers=recipe.layers() if cached is None else [MOTION],
+            patches=cached,
         )
-        for width, cached in ((64, appearance), (80, None))
+        for width, cached in ((64, patches), (80, None))
     ]
     return Extractor(recipe, torch.device(device)).start(requests)
 
@@ -36,10 +36,11 @@ def start(tiny, device, storage="float16", appearance=None):
 @pytest.mark.parametrize("storage", ["float16", "int8"])
 def test_cached_patches_give_the_same_points_and_nothing_is_read_back_ahead_of_the_finish(tiny, storage):
     first = start(tiny, "cpu", storage)[0]()
-    again = start(tiny, "cpu", storage, first[APPEARANCE])[0]()
+    patches = start(tiny, "cpu")[0]()[APPEARANCE]["patches"]
+    again = start(tiny, "cpu", storage, patches)[0]()
     np.testing.assert_equal(again, {MOTION: first[MOTION]})
 
-    for finish in start(tiny, "meta", storage, first[APPEARANCE]):
+    for finish in start(tiny, "meta", storage, patches):
         with pytest.raises(NotImplementedError, match="meta"):
             finish()
 

@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 
 import fsar
+from fsar.stores.schema import layer_differences
 from fsar.stores.verify import verify
 
 TRAINED = ["fused", "trokens", "tats", "mvp-shot", "clip-fsar"]
@@ -65,6 +67,7 @@ def test_a_finished_run_is_left_as_it_is_and_an_interrupted_one_resumes(release)
     )
 
 
+@pytest.mark.skipif(cv2.__version__ < "5", reason="the release's tracks were made with OpenCV 5's flow")
 @pytest.mark.parametrize("method", TRAINED)
 def test_a_run_labels_new_videos_as_it_did(release, method, monkeypatch):
     monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
@@ -97,7 +100,7 @@ def test_the_same_videos_give_the_features_that_the_cache_holds(release):
     extract(release, release / "again", clip_tokens=1, views=1)
     old, new = fsar.open_cache(release / "cache"), fsar.open_cache(release / "again")
     for layer in old.layers.keys() - {"motion", "motion@1", "motion.grid", "motion.grid@1"}:
-        assert new.features(layer) == old.features(layer)
+        assert not layer_differences(new.features(layer), old.features(layer))
         rows = new.rows(None, [layer])
         for array in old.layer(layer).arrays:
             before = old.read(layer, array, [old.ids.index(new.ids[row]) for row in rows])

@@ -8,8 +8,8 @@ from types import ModuleType
 import pytest
 
 import fsar
+from fsar.code_hash import code_hash
 from fsar.jobs.sweep import run_sweep
-from fsar.train.head_code import code_hash
 from fsar.train.heads import METHODS
 from tests.factories.runs import BRIEF, brief_run
 

@@ -14,7 +14,7 @@ from fsar.train.parts.matching import Match, mvfa
 from fsar.train.parts.settings import HeadSettings
 
 Features = Mapping[str, Tensor]
-"""Cached arrays by name, as stored, for V videos: `patches` (V, T, 16, 16, C), `tracks` (V, T, M, 2),
+"""Cached arrays by name, as stored, for V videos: `patches` (V, T, H, W, C), `tracks` (V, T, M, 2),
 `visible` (V, T, M), `cluster` (V, M), `frames` (V, T, D) and `tokens` (V, T, ...)."""
 
 Embedding = dict[str, Tensor]

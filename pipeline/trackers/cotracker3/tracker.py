@@ -12,6 +12,7 @@ import torch
 from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, to_pixels
 from fsar.pipeline.trackers.cotracker3.model import VISIBLE, load_model
 from fsar.pipeline.trackers.cotracker3.network import Chunks, Network
+from fsar.pipeline.trackers.weights import find_cotracker_weights
 from fsar.pipeline.transfers import Transfers
 
 SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped
@@ -32,6 +33,10 @@ class CoTracker(Tracker):
         self.network = Network(model, getattr(torch, precision), self.chunks)
         self.support = _support_grid(*model.model_resolution)
         self.last_pixel = np.array(model.model_resolution[::-1]) - 1
+
+    @classmethod
+    def find_weights(cls, weights: Path | None) -> Path:
+        return find_cotracker_weights(weights)
 
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
         alike = defaultdict(list)

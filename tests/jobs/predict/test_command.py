@@ -71,7 +71,7 @@ def test_class_names_stay_text(predict, support, run_of):
 
 
 def test_a_timeline(predict, run_of, tmp_path):
-    write_frames(tmp_path / "long", moving_texture(15))
+    (write_frames(tmp_path / "long", moving_texture(15)) / "fps.txt").write_text("10")
     (tmp_path / "long/fps.txt").write_text("10")
     arguments = run_of("clip-freeze").path, "long", "gone.mp4", "--window", "1"
     found = json.loads(predict(*arguments, "--json").stdout)

@@ -1,14 +1,15 @@
 """Leave-one-out leaves out a whole recording."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from torch.overrides import TorchFunctionMode
 
 import fsar
+from fsar.cli import main
 from fsar.jobs.predict.near_copies import near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from tests.factories.videos import moving_texture, write_video
@@ -24,21 +25,22 @@ def test_cuts_of_one_recording_for_each_class_give_no_figure(tmp_path):
     assert "at least two recordings" in str(result)
 
 
-def test_a_stated_recording_is_left_out_of_every_class_that_has_another(clips, tmp_path, monkeypatch):
+def test_a_stated_recording_is_left_out_of_every_class_that_has_another(clips, tmp_path):
     takes = {"falling": "ann ann bo", "moving_left": "ann cy", "moving_right": "bo bo"}
     examples = {name: [] for name in takes}
     for name, people in takes.items():
         for take, person in enumerate(people.split()):
             (folder := tmp_path / "people" / name / person).mkdir(parents=True, exist_ok=True)
             examples[name].append(shutil.copy(clips / name / f"{take}.mp4", folder))
-    stated = {path: Path(path).parent.name for paths in examples.values() for path in paths}
-    monkeypatch.setattr("fsar.jobs.predict.classifier._stated_groups", lambda *_: stated)
     classifier = fsar.Classifier(precision="float32")
     result = classifier.fit(tmp_path / "people").leave_one_out()
     assert result.untested == ["moving_right"]
     assert "of 5 clips, in 4 groups by recording" in str(result)
 
-    others = {name: [path for path in paths if stated[path] != "ann"] for name, paths in examples.items()}
+    arguments = ["predict", "--support", str(tmp_path / "people"), examples["falling"][0]]
+    assert "of 5 clips, in 4 groups by recording" in CliRunner().invoke(main, arguments).output
+
+    others = {name: [path for path in paths if "/ann/" not in path] for name, paths in examples.items()}
     (refitted,) = classifier.fit(others).predict(examples["falling"][0])
     left_out = result.predictions[0][1]
     assert np.log([*left_out.scores.values()]) == pytest.approx(np.log([*refitted.scores.values()]), abs=5e-3)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets import ListingOptions, find_clips, list_videos, words
+from fsar.pipeline.datasets import ListingOptions, list_videos, words
 from tests.pipeline.datasets.trees import counts, touch
 
 
@@ -68,7 +68,7 @@ def test_the_same_stem_twice(tmp_path):
 def test_ids_are_normalised_text(tmp_path):
     touch(tmp_path, "cafe\u0301/e\u0301.mp4", "café/é.mp4", os.fsdecode(b"caf\xc3\xa9/\xff.mp4"))
     assert ids(tmp_path) == ["café/\\xff", "café/é.mp4", "café/é.mp4#2"]
-    assert all(path.exists() for path in find_clips(tmp_path)["café"])
+    assert all(Path(video.source.path).exists() for video in list_videos("folder", tmp_path).videos)
 
 
 def test_links_are_followed_but_not_in_circles(tmp_path):
@@ -106,7 +106,7 @@ def test_a_class_in_two_splits(tmp_path, other):
     touch(tmp_path, "train/push_up/1.mp4", f"test/{other}/1.mp4")
     with pytest.raises(FsarError, match=r"is in both test and train.*--as-split test"):
         ids(tmp_path)
-    assert sum(map(len, find_clips(tmp_path).values())) == 2
+    assert len(list_videos("folder", tmp_path, ListingOptions(as_split="test")).videos) == 2
 
 
 def test_clips_outside_class_folders(tmp_path, capsys):

@@ -132,9 +132,9 @@ def test_cuda_matches_the_predictor(cotracker_weights):
 def test_loading_leaves_the_random_state_alone(cotracker_weights):
     code = """
 import pathlib, sys, torch
-from fsar.pipeline.trackers import load_tracker
+from fsar.pipeline.trackers.cotracker3.tracker import CoTracker
 before = torch.manual_seed(7).get_state()
-load_tracker("cotracker", device="cpu", weights=pathlib.Path(sys.argv[1]), precision="float32")
+CoTracker(pathlib.Path(sys.argv[1]), device="cpu", precision="float32")
 print(torch.equal(before, torch.get_rng_state()))
 """
     assert subprocess.check_output([sys.executable, "-c", code, cotracker_weights], text=True) == "True\n"

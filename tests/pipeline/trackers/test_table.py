@@ -8,17 +8,27 @@ import numpy as np
 import pytest
 
 from fsar.errors import FsarError, UsageError
-from fsar.pipeline.trackers import TRACKERS, Tracks, find_weights, load_tracker, weights
+from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.trackers import TRACKERS, Tracker, Tracks, weights
 from fsar.pipeline.trackers.base import from_pixels, to_pixels
+from fsar.plugins import find_class
 
 QUERIES = np.array([[0, -1, -1], [3, 0.25, -0.5], [7, 1, 1], [5, 0, 0]], np.float32)
+
+
+def tracker_named(name):
+    return find_class(name, TRACKERS, Tracker, "--tracker")
+
+
+def find_weights(name, file):
+    return tracker_named(name).find_weights(file)
 
 
 @pytest.fixture(params=TRACKERS)
 def tracker(request, brief):
     file = request.getfixturevalue("cotracker_weights") if request.param == "cotracker" else None
     file = find_weights(request.param, file)
-    return load_tracker(request.param, device="cpu", weights=file, precision="float32")
+    return tracker_named(request.param)(file, device="cpu", precision="float32")
 
 
 def noise(frames, height, width):
@@ -68,7 +78,7 @@ def test_wrong_choices_are_refused():
     with pytest.raises(UsageError, match="flow, cotracker"):
         find_weights("raft", None)
     with pytest.raises(UsageError, match="float32, bfloat16"):
-        load_tracker("flow", device="cpu", weights=None, precision="float16")
+        FeatureSettings(tracker_precision="float16")
     with pytest.raises(UsageError, match="--tracker cotracker"):
         find_weights("flow", Path("scaled_offline.pth"))
 

@@ -1,6 +1,6 @@
-"""A hash of the code of a head of one's own, by which a run knows that its head has been edited.
+"""A hash of the code of a user's head, encoder or tracker, by which a run or a cache knows of an edit.
 
-It covers the head, its bases, and the user's functions, classes and constants that they use, in whichever
+It covers the class, its bases, and the user's functions, classes and constants that they use, in whichever
 module. Comments, docstrings, layout, the rest of a script and installed libraries are no part of it.
 """
 
@@ -18,21 +18,28 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from fsar.train.parts.settings import HeadSettings
-
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def is_built_in(head: type | None) -> bool:
-    return head is not None and head.__module__.startswith("fsar.")
+def is_built_in(kind: type | None) -> bool:
+    return kind is not None and kind.__module__.startswith("fsar.")
 
 
-def code_hash(head: type) -> str | None:
-    """None for a built-in head. The hash does not depend on the name or the place of the head's file."""
-    if is_built_in(head):
+def code_hash(kind: type) -> str | None:
+    """None for a built-in class. The hash does not depend on the name or the place of the class's file.
+
+    It is kept on the class, which takes it along to Ray workers that lack the file.
+    """
+    if is_built_in(kind):
         return None
-    code = _Code(package=head.__module__.partition(".")[0])
-    code.add(head)
+    if "__code_hash__" not in vars(kind):
+        kind.__code_hash__ = _hash(kind)  # type: ignore[attr-defined]
+    return str(vars(kind)["__code_hash__"])
+
+
+def _hash(kind: type) -> str:
+    code = _Code(package=kind.__module__.partition(".")[0])
+    code.add(kind)
     constants = {f"{name} = {value}" for name, value in code.constants if name not in code.counters}
     return hashlib.sha256("\n".join(sorted(code.sources | constants)).encode()).hexdigest()
 
@@ -69,7 +76,7 @@ class _Code:
             special = name.startswith("__")
             if not (special and is_dataclass(kind)) or name in ("__post_init__", "__call__"):
                 self.add(value)
-            if not special and not issubclass(kind, HeadSettings):  # a run records its settings itself
+            if not special and not _is_head_settings(kind):  # a run records its settings itself
                 self._add_constant(name, value)
 
     def _add_function(self, function: FunctionType) -> None:
@@ -130,6 +137,10 @@ class _Code:
         return not (installed or package == "fsar" or package in sys.stdlib_module_names)
 
 
+def _is_head_settings(kind: type) -> bool:
+    return any(base.__name__ == "HeadSettings" and is_built_in(base) for base in kind.__mro__)
+
+
 def _held_by(value: Any) -> list[Any]:
     """What a container holds, or what a decorator wraps."""
     if isinstance(value, dict | list | tuple):
@@ -178,7 +189,7 @@ def _parse_file(function: FunctionType) -> ast.Module:
             node.body = [each for each in node.body if each not in texts]
         if isinstance(node, ast.ClassDef):
             node.decorator_list = [
-                each for each in node.decorator_list if "register_head" not in ast.unparse(each)
+                each for each in node.decorator_list if "register_" not in ast.unparse(each)
             ]
     return module
 

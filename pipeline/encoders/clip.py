@@ -1,0 +1,236 @@
+"""Embeddings of frames and of class names from any model of open_clip, such as CLIP or SigLIP 2."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import open_clip
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as images
+
+from fsar.errors import FsarError, UsageError
+from fsar.pipeline.encoders.base import Encoder, map_frames
+from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading, weights_digest
+from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
+
+
+class _Pinned(NamedTuple):
+    architecture: str
+    repository: str
+    revision: str
+    digest: str
+
+
+OPENAI = {
+    "ViT-B/16": _Pinned(
+        "ViT-B-16-quickgelu",
+        "timm/vit_base_patch16_clip_224.openai",
+        "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
+        "4b8699299b1e8997",
+    ),
+    "ViT-B/32": _Pinned(
+        "ViT-B-32-quickgelu",
+        "timm/vit_base_patch32_clip_224.openai",
+        "a6f597a30f7b82c51704746581f9a4e41421e878",
+        "e6d1bd7789aa4519",
+    ),
+    "RN50": _Pinned(
+        "RN50-quickgelu",
+        "timm/resnet50_clip.openai",
+        "ec3d92cf63a5f9d591f0d611b736895966c73076",
+        "da0baa37fb2211ee",
+    ),
+}
+"""The papers' models, by their short names."""
+_WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_PAPERS_ZOOM = 256 / 224
+"""CLIP-FSAR and MVP-Shot squash a frame to 256 pixels, and crop the central 224."""
+
+
+class ClipEncoder(Encoder):
+    """With `clip_tokens`, it also fills the `tokens` layer: the input of the visual tower's last blocks."""
+
+    kind = "clip"
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        super().__init__(settings)
+        short = known_name(settings.clip, OPENAI)
+        self._pinned = pinned = OPENAI[short] if short else None
+        name, revision = (pinned.repository, pinned.revision) if pinned else (settings.clip, None)
+        try:
+            self._checkpoint = Checkpoint.find(name, "--clip", weight_patterns=_WEIGHTS, revision=revision)
+        except UsageError as error:
+            raise UsageError(f"{error} OpenAI's models are {', '.join(OPENAI)}.") from None
+        self._name = short or self._checkpoint.name
+
+    @classmethod
+    def is_default(cls, settings: FeatureSettings) -> bool:
+        return True
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        """The model's `open_clip_config.json`."""
+        if self._pinned:
+            return {"model_cfg": open_clip.get_model_config(self._pinned.architecture)}
+        document = self._checkpoint.read_json("open_clip_config.json")
+        if "trust_remote_code" in str(document):
+            raise UsageError(f"{self._name} asks to run code that comes with it. Name another --clip.")
+        return document
+
+    @cached_property
+    def _source(self) -> str:
+        """What open_clip calls the model."""
+        return self._pinned.architecture if self._pinned else f"local-dir:{self._checkpoint.folder}"
+
+    @cached_property
+    def _weights(self) -> Path:
+        if (file := self.settings.clip_weights) and not file.is_file():
+            raise FsarError(f"There is no file {file}. Check the path given to --clip-weights.")
+        return file or self._checkpoint.weights[0]
+
+    @cached_property
+    def _digest(self) -> str:
+        return weights_digest(self._weights)
+
+    @cached_property
+    def _model(self) -> Any:
+        """Without weights until `load`. Random initial ones would take seconds."""
+        return self._build("meta")
+
+    def _build(self, device: str) -> Any:
+        _ = self._document
+        quiet = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # open_clip would warn that it has loaded no weights
+        try:
+            with loading(self._name, "--clip"), torch.device(device), torch.random.fork_rng(devices=[]):
+                return open_clip.create_model(
+                    self._source, load_weights=False, pretrained_text=False, device=device
+                )
+        finally:
+            logging.disable(quiet)
+
+    @cached_property
+    def _preprocessing(self) -> dict[str, Any]:
+        own = self._model.visual.preprocess_cfg
+        size = own["size"] if isinstance(own["size"], Sequence) else [own["size"]] * 2
+        is_papers = "preprocess_cfg" not in self._document or any(
+            self._digest == pinned.digest for pinned in OPENAI.values()
+        )
+        crop = self.settings.clip_crop or ("papers" if is_papers else "model")
+        found = {key: own[key] for key in ("mean", "std", "interpolation", "resize_mode")}
+        return found | {"size": size} | ({"resize_mode": "papers"} if crop == "papers" else {})
+
+    def kinds(self) -> tuple[str, ...]:
+        return ("clip", "tokens") if self.settings.clip_tokens else ("clip",)
+
+    def layer_shapes(self, kind: str) -> dict[str, tuple[int, ...]]:
+        frames = self.settings.frames
+        if kind == "clip":
+            return {"frames": (frames, self._document["model_cfg"]["embed_dim"])}
+        visual = self._model.visual
+        if self._tail[0] == "layer4.":
+            return {"tokens": (frames, visual.layer4[0].conv1.in_channels, *[visual.image_size // 16] * 2)}
+        return {"tokens": (frames, *visual.positional_embedding.shape)}
+
+    def record(self) -> dict[str, Any]:
+        file = {"file": str(self.settings.clip_weights)} if self.settings.clip_weights else {}
+        crop = "papers" if self._preprocessing["resize_mode"] == "papers" else "model"
+        named = {"model": self._name, **file, "weights": self._digest}
+        return named | {"crop": crop, "preprocessing": self._preprocessing}
+
+    def layer_record(self, kind: str) -> dict[str, Any]:
+        if kind == "tokens":
+            return self.record() | {
+                "blocks": self.settings.clip_tokens,
+                "config": self._document["model_cfg"],
+            }
+        return self.record() | {"prompts": list(self.settings.prompt or DEFAULT_PROMPTS)}
+
+    @cached_property
+    def _tail(self) -> tuple[str, ...]:
+        """How the names of the weights of the last blocks begin, the first block first."""
+        visual, blocks = self._model.visual, self.settings.clip_tokens
+        is_resnet = isinstance(visual, open_clip.modified_resnet.ModifiedResNet)
+        is_vit = isinstance(visual, open_clip.transformer.VisionTransformer) and visual.pool_type == "tok"
+        depth = len(visual.transformer.resblocks) if is_vit and visual.attn_pool is None else int(is_resnet)
+        if blocks > depth:
+            raise UsageError(f"--clip-tokens can be at most {depth} for {self._name}.")
+        if is_resnet and blocks:
+            return ("layer4.", "attnpool.")
+        last = [f"transformer.resblocks.{i}." for i in range(depth - blocks, depth)]
+        return (*last, "ln_post.", "proj") if last else ()
+
+    def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        model, tail, _ = self._model, self._tail, self._preprocessing
+        saved = model.state_dict()
+        if any(name not in saved and not name.endswith("attn_mask") for name, _ in model.named_buffers()):
+            model = self._model = self._build("cpu")  # it computes buffers, such as rotary embeddings
+        # Assigned weights stay in their file until they are used, as the text tower's often never are.
+        model.load_state_dict = partial(model.load_state_dict, assign=True)
+        with loading(self._weights, "--clip-weights" if self.settings.clip_weights else "--clip"):
+            open_clip.load_checkpoint(model, str(self._weights))
+        visual = model.eval().requires_grad_(False).visual
+        weights = visual.state_dict()
+        self._tail_weights = {name: weights[name].contiguous() for name in weights if name.startswith(tail)}
+        self._seen = seen = threading.local()
+        if tail:
+            first = visual.get_submodule(tail[0].rstrip("."))
+            first.register_forward_pre_hook(lambda _, inputs: setattr(seen, "tokens", inputs[0].half()))
+        self._visual, self._device = visual.to(device, dtype), device
+        self._positions = getattr(model, "positional_embedding", None)
+        del model.visual  # what is left is the text tower, which stays in float32
+
+    def prepare(self, frames: Tensor) -> Tensor:
+        """As open_clip's transform does for an image, but on the device."""
+        how, own = self._preprocessing, frames.shape[-2:]
+        size, zooms = how["size"], [wanted / side for wanted, side in zip(how["size"], own, strict=True)]
+        resized = {
+            "papers": [round(side * _PAPERS_ZOOM) for side in size],
+            "squash": size,
+            "shortest": [int(side * max(zooms) + 1e-6) for side in own],
+            "longest": [max(round(side * min(zooms)), 1) for side in own],
+        }[how["resize_mode"]]
+        mode = InterpolationMode.BILINEAR if how["interpolation"] == "bilinear" else InterpolationMode.BICUBIC
+        fitted = images.center_crop(images.resize(frames, resized, mode), size)
+        pixels: Tensor = images.normalize(fitted / 255, how["mean"], how["std"], inplace=True)
+        return pixels
+
+    def encode(self, videos: Tensor) -> dict[str, Tensor]:
+        def embed(frames: Tensor) -> dict[str, Tensor]:
+            embedded = self._visual(frames)
+            pooled = embedded[0] if isinstance(embedded, tuple) else embedded  # CoCa also gives its tokens
+            return {"frames": pooled} | ({"tokens": vars(self._seen).pop("tokens")} if self._tail else {})
+
+        parts = map_frames(embed, videos)
+        joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+        return {name: torch.unflatten(values, 0, videos.shape[:2]) for name, values in joined.items()}
+
+    def constant(self, name: str, classes: Sequence[str]) -> Tensor:
+        """`text` is float32 (classes, prompts, D). `tail` is the bytes of a safetensors file."""
+        if name == "tail":
+            return torch.frombuffer(bytearray(safetensors.torch.save(self._tail_weights)), dtype=torch.uint8)
+        prompts = self.settings.prompt or DEFAULT_PROMPTS
+        tokens = self._tokenizer([prompt.replace("{}", each) for each in classes for prompt in prompts])
+        model = self._model
+        tower = getattr(model, "text", model)
+        if getattr(tower, "attn_mask", None) is not None:  # attention is causal
+            if (
+                self._positions is not None and tower.text_pool_type == "argmax"
+            ):  # so the padding changes only the time
+                tokens = tokens[:, : int(tokens.argmax(1).max()) + 1]
+                tower.positional_embedding = nn.Parameter(self._positions[: tokens.shape[1]], False)
+            tower.attn_mask = torch.full([len(tower.positional_embedding)] * 2, -torch.inf).triu(1)
+        model.to(self._device, torch.float32)
+        parts = [model.encode_text(batch, normalize=False) for batch in tokens.to(self._device).split(64)]
+        return torch.cat(parts).reshape(len(classes), len(prompts), -1)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        with loading(f"The tokenizer of {self._name}", "--clip"):
+            return open_clip.get_tokenizer(self._source)
