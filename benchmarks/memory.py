@@ -22,20 +22,20 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fsar.jobs.sweep_file import read_sweep
+from fsar.jobs.sweep.file import read_sweep
 from fsar.stores.cache import Cache
 from fsar.stores.schema import ArraySpec
-from fsar.train.data import Videos
-from fsar.train.episodes import Pool
-from fsar.train.hardware import Machine
+from fsar.train.data.episodes import EpisodePool
+from fsar.train.data.layer_choice import kind_of
+from fsar.train.data.loader import VideoLoader
+from fsar.train.evaluation.scoring import embed, score_episodes
+from fsar.train.fit.plan import QUERIES, WAYS, Plan
+from fsar.train.fit.step import Stepper
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Inputs
-from fsar.train.layers import kind_of
-from fsar.train.plan import QUERIES, WAYS, Plan
-from fsar.train.recipes import RECIPES
-from fsar.train.scoring import embed, score_episodes
-from fsar.train.settings import DEFAULT_METHOD, Settings, resolve, setting_names, with_recipe
-from fsar.train.step import Stepper
+from fsar.train.machine import Machine
+from fsar.train.settings.recipes import RECIPES
+from fsar.train.settings.run_settings import DEFAULT_METHOD, Settings, resolve, setting_names, with_recipe
 
 GIB = 2**30
 RESERVED = GIB
@@ -95,7 +95,7 @@ class CardMachine(Machine):
 
 
 class BlankCache:
-    """As much of a cache as `Videos` reads."""
+    """As much of a cache as `VideoLoader` reads."""
 
     def __init__(self, clip: str, points: int, classes: Sequence[str]) -> None:
         self.config, self.classes = open_clip.get_model_config(clip), classes
@@ -130,7 +130,7 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
     """Raises an out-of-memory error where the step, as first planned, or the scoring does not fit."""
     card, training, method = Card(capacity), settings.training, METHODS[settings.method]
     machine = CardMachine(device=torch.device("meta"), precision="float32", card=card)
-    pool = Pool.of("train", ((f"class {row % 10}", str(row), row) for row in range(110)))
+    pool = EpisodePool.of("train", ((f"class {row % 10}", str(row), row) for row in range(110)))
     cache = BlankCache(clip, settings.layers.tracked_points or 256, pool.classes)
     reads = method.reads(settings.head)
     shapes = {name: cache.specs[name].shape for name in reads if name != "text"}
@@ -139,7 +139,7 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
     )
     with machine.device:
         head = method(settings.head, inputs)
-    videos = Videos(cast(Cache, cache), {kind_of(name): "" for name in reads}, reads, pool, machine)
+    videos = VideoLoader(cast(Cache, cache), {kind_of(name): "" for name in reads}, reads, pool, machine)
     chunks = step = 0
     with card:
         for tensor in head.state_dict().values():

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
     from fsar.pipeline.encoders.base import Encoder
     from fsar.pipeline.trackers.base import Tracker, Tracks
     from fsar.stores.cache import open_cache
-    from fsar.train.dataset import CacheDataset
-    from fsar.train.evaluation import compare, evaluate
+    from fsar.train.data.dataset import CacheDataset
+    from fsar.train.evaluation.evaluate import compare, evaluate
+    from fsar.train.evaluation.results import Score
+    from fsar.train.fit.training import train as train_head
     from fsar.train.heads.base import Head, Inputs
     from fsar.train.parts.settings import HeadSettings
-    from fsar.train.results import Score
     from fsar.train.runs import Run, open_run
-    from fsar.train.training import train as train_head
 else:
 
     def __getattr__(name):
@@ -47,16 +47,16 @@ _HOMES = {
     "LeaveOneOut": "jobs.predict.results",
     "Prediction": "jobs.predict.results",
     "open_cache": "stores.cache",
-    "CacheDataset": "train.dataset",
-    "compare": "train.evaluation",
-    "evaluate": "train.evaluation",
+    "CacheDataset": "train.data.dataset",
+    "compare": "train.evaluation.evaluate",
+    "evaluate": "train.evaluation.evaluate",
     "Head": "train.heads.base",
     "Inputs": "train.heads.base",
     "HeadSettings": "train.parts.settings",
-    "Score": "train.results",
+    "Score": "train.evaluation.results",
     "Run": "train.runs",
     "open_run": "train.runs",
-    "train_head": "train.training:train",
+    "train_head": "train.fit.training:train",
 }
 
 __all__ = [

@@ -3,6 +3,9 @@
 import sys
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
@@ -63,3 +66,23 @@ class Progress:
             each = (time.monotonic() - self._first[0]) / (self._done - self._first[1])
             parts.append(f"{timedelta(seconds=round(each * (self._total - self._done)))} left")
         return printable(", ".join([*parts, note] if note else parts))
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """Notices and progress that a caller from Python can turn off."""
+
+    enabled: bool = True
+
+    def say(self, text: str) -> None:
+        if self.enabled:
+            say(text)
+
+    @contextmanager
+    def task(self, title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
+        """Yields a function that is told each further amount of work done."""
+        if not self.enabled:
+            yield lambda count: None
+            return
+        with Progress(title, total, done=done, unit=unit) as progress:
+            yield progress.advance

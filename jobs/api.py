@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fsar.errors import UsageError
-from fsar.jobs import extract as job
-from fsar.jobs.flags import prepare
+from fsar.jobs.extract import run as job
+from fsar.jobs.extract.flags import prepare
 from fsar.pipeline.encoders import ENCODERS
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.trackers import TRACKERS, Tracker
 from fsar.plugins import registering, require_methods
-from fsar.train.config import check_name, field_names
+from fsar.train.settings.parsing import check_name, field_names
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -73,7 +73,7 @@ def register_head(name: str) -> Callable[[_Class], _Class]:
     """
     from fsar.train.heads import METHODS
     from fsar.train.heads.base import Head
-    from fsar.train.settings import DEFAULT_METHOD, setting_names
+    from fsar.train.settings.run_settings import DEFAULT_METHOD, setting_names
 
     def check(head: type[Head]) -> None:
         require_methods(head, Head, ["reads", "encode", "score"])

@@ -14,13 +14,13 @@ from torch import Tensor
 
 from fsar.errors import FsarError, VideoError
 from fsar.hardware import pick_precision
-from fsar.pipeline.clustering import cluster_patches
 from fsar.pipeline.encoders.base import Encoder
-from fsar.pipeline.layers import Recipe
-from fsar.pipeline.points import Points, grid_points, semantic_points
+from fsar.pipeline.feature_spec import FeatureSpec
+from fsar.pipeline.points.clustering import cluster_patches
+from fsar.pipeline.points.sampling import Points, grid_points, semantic_points
 from fsar.pipeline.trackers import Tracker, Tracks
 from fsar.pipeline.transfers import Download, Transfers
-from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.video.clip import DecodedClip
 from fsar.pipeline.views import View
 from fsar.stores.chunks import all_finite
 from fsar.stores.int8 import quantise
@@ -33,10 +33,10 @@ _Model = TypeVar("_Model")
 
 
 @dataclass(kw_only=True)
-class Request:
+class DecodedRequest:
     id: str
     source: Source
-    clip: Clip
+    clip: DecodedClip
     layers: Sequence[LayerName]
     """What to compute, without variants."""
     patches: NDArray[np.float16] | None = None
@@ -45,7 +45,7 @@ class Request:
 
 @dataclass(eq=False)
 class _Work:
-    request: Request
+    request: DecodedRequest
     views: dict[int, View]
     results: dict[LayerName, dict[str, Download]] = field(default_factory=dict)
     clusters: Download | None = None
@@ -56,18 +56,18 @@ class _Work:
 
 
 class Extractor:
-    def __init__(self, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
-        self._settings = recipe.settings
-        self._dtype = getattr(torch, recipe.settings.precision or pick_precision(device))
+    def __init__(self, spec: FeatureSpec, device: torch.device) -> None:
+        self.spec, self.device = spec, device
+        self._settings = spec.settings
+        self._dtype = getattr(torch, spec.settings.precision or pick_precision(device))
         self._transfers = Transfers(device)
-        self._arrays = cache(recipe.arrays)
+        self._arrays = cache(spec.arrays)
         self._loaded: dict[object, Any] = {}
         self._loading = threading.Lock()
 
     def encoder(self, kind: str) -> Encoder:
         """The loaded encoder that fills a kind of layer."""
-        encoder_type = type(self.recipe.encoders[kind])
+        encoder_type = type(self.spec.encoders[kind])
 
         def load() -> Encoder:
             encoder = encoder_type(self._settings)
@@ -78,7 +78,7 @@ class Extractor:
 
     @property
     def tracker(self) -> Tracker:
-        kind, settings = self.recipe.tracker_type, self._settings
+        kind, settings = self.spec.tracker_type, self._settings
 
         def load() -> Tracker:
             weights = kind.find_weights(settings.tracker_weights)
@@ -98,7 +98,7 @@ class Extractor:
         return self.encoder("clip").constant(name, classes).cpu().numpy()
 
     @torch.inference_mode()
-    def start(self, requests: Sequence[Request]) -> list[Callable[[], dict[LayerName, Arrays]]]:
+    def start(self, requests: Sequence[DecodedRequest]) -> list[Callable[[], dict[LayerName, Arrays]]]:
         """Do the device's part for a batch of videos. Several threads may, memory allowing.
 
         Each video's function waits for its copies and does the rest on the CPU, in any thread, and may raise
@@ -115,9 +115,9 @@ class Extractor:
             self._track(moving)
         return [partial(self._finish, work) for work in batch]
 
-    def _views(self, request: Request) -> dict[int, View]:
+    def _views(self, request: DecodedRequest) -> dict[int, View]:
         numbers = {0, *(layer.view for layer in request.layers)}
-        return {n: View.draw(request.clip, request.id, n, flippable=self.recipe.flippable) for n in numbers}
+        return {n: View.draw(request.clip, request.id, n, flippable=self.spec.flippable) for n in numbers}
 
     def _embed(self, batch: list[_Work], view: int, clustered: list[_Work]) -> None:
         """Run each encoder on one view of the videos that want it, and for view 0 the clustering."""
@@ -127,7 +127,7 @@ class Extractor:
             return self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
 
         clustered = [] if view else clustered
-        for kinds in dict.fromkeys(each.kinds() for each in self.recipe.encoders.values()):
+        for kinds in dict.fromkeys(each.kinds() for each in self.spec.encoders.values()):
             layers = {LayerName(kind, view=view) for kind in kinds}
             for_points = clustered if "appearance" in kinds else []
             unseen = {work for work in for_points if work.request.patches is None}
@@ -144,12 +144,12 @@ class Extractor:
         """Each video's float16 arrays."""
         encoder = self.encoder(kinds[0])
         arrays = encoder.encode(torch.stack([encoder.prepare(video).to(self._dtype) for video in videos]))
-        for name, spec in (each for kind in kinds for each in self._arrays(kind).items()):
+        for name, array_spec in (each for kind in kinds for each in self._arrays(kind).items()):
             found = tuple(arrays[name].shape) if name in arrays else "nothing"
-            if found != (len(videos), *spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
+            if found != (len(videos), *array_spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
                 raise FsarError(
                     f"{type(encoder).__name__}.encode gave {found} as {name!r} for {len(videos)} video(s), "
-                    f"but its shapes say {spec.shape} for each. Make the two agree."
+                    f"but its shapes say {array_spec.shape} for each. Make the two agree."
                 )
         return [{name: values[i].half() for name, values in arrays.items()} for i in range(len(videos))]
 

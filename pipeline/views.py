@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsar.pipeline.trackers.base import Tracks, in_picture
-from fsar.pipeline.video.clip import Clip, Indices, Pixels
+from fsar.pipeline.video.clip import DecodedClip, Indices, Pixels
 
 _SMALLEST_SIDE = 0.7
 _COLOUR_CHANGE = 0.3
@@ -26,7 +26,7 @@ class View:
     """Factors of brightness, contrast and saturation."""
 
     @classmethod
-    def draw(cls, clip: Clip, video_id: str, number: int, *, flippable: bool) -> "View":
+    def draw(cls, clip: DecodedClip, video_id: str, number: int, *, flippable: bool) -> "View":
         """A function of the video's id and the number alone. View 0 is the clip itself."""
         count, height, width, _ = clip.frames.shape
         if number == 0:
@@ -45,7 +45,7 @@ class View:
             colour=(brightness, contrast, saturation),
         )
 
-    def pictures(self, clip: Clip) -> Pixels:
+    def pictures(self, clip: DecodedClip) -> Pixels:
         """(T, H, W, 3)."""
         left, top, width, height = self.box
         cropped = clip.frames[self.frames, top : top + height, left : left + width]
@@ -59,7 +59,7 @@ class View:
         affine = brightness * np.column_stack([mix, np.full(3, (1 - contrast) * grey)])
         return np.asarray(cv2.transform(tall, affine), np.uint8).reshape(pictures.shape)
 
-    def tracks(self, clip: Clip, tracks: Tracks) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def tracks(self, clip: DecodedClip, tracks: Tracks) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """The clip's tracks as this view shows them: (T, M, 2) and (T, M)."""
         whole = np.array(clip.frames.shape[2:0:-1])
         corner, size = np.array(self.box[:2]), np.array(self.box[2:])

@@ -10,9 +10,9 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from fsar.errors import CacheError
+from fsar.stores.json_checksum import verify_checksum
 from fsar.stores.location import Location
 from fsar.stores.schema import CONSTANT_OF, FORMAT, KINDS, SHARD_ROWS, ArraySpec, LayerName, is_array_name
-from fsar.stores.seal import checked
 
 INDEX = "index/zarr.json"
 JOURNAL = "journal"
@@ -249,13 +249,13 @@ def read_index(location: Location) -> Manifest:
             )
         return Manifest()
     try:
-        manifest = Manifest.from_json(json.loads(checked(index))["attributes"])
+        manifest = Manifest.from_json(json.loads(verify_checksum(index))["attributes"])
         journal = f"{JOURNAL}/{manifest.generation}"
         keys = [f"{journal}/{name}" for name in location.children(journal) if name.endswith(".json")]
         for entry in location.each(location.get, keys):
             # A writer may fold the journal meanwhile. Then we see fewer commits, but no wrong one.
             if entry is not None:
-                manifest.apply(Commit.loads(checked(entry)))
+                manifest.apply(Commit.loads(verify_checksum(entry)))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise CacheError(
             f"The index of {location} is damaged ({error}). Restore it from a copy, or extract into a "

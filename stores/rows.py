@@ -13,7 +13,7 @@ from fsar.stores.manifest import ActionClass, Manifest, Row
 
 
 @dataclass
-class Match:
+class RowMatch:
     """A listed video as a row, with the name of its class."""
 
     row: Row
@@ -56,7 +56,7 @@ def reconcile(manifest: Manifest, listing: Listing) -> None:
         layer.forget([*changed, *renamed] if layer.name.view else changed)
 
 
-def match_rows(manifest: Manifest, listing: Listing) -> list[Match]:
+def match_rows(manifest: Manifest, listing: Listing) -> list[RowMatch]:
     """Find each video's row: by id and content, or else by content, or else by id. Nothing is changed."""
     labels = {name: label for label, name in enumerate(_prompts(manifest, listing))}
     places = {row.id: place for place, row in enumerate(manifest.rows)}
@@ -73,7 +73,7 @@ def match_rows(manifest: Manifest, listing: Listing) -> list[Match]:
             stamp=stamp(source),
             group=video.group,
         )
-        matches.append(match := Match(row, video.label))
+        matches.append(match := RowMatch(row, video.label))
         if (place := places.get(video.id)) is None:
             continue
         before = manifest.rows[place]

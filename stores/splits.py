@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from fsar.errors import FsarError
 from fsar.stores.groups import connected, shared_footage
 from fsar.stores.manifest import Manifest, Row
-from fsar.stores.rows import Match
+from fsar.stores.rows import RowMatch
 
 
-def inherited_splits(manifest: Manifest, matches: Sequence[Match]) -> dict[str, str]:
+def inherited_splits(manifest: Manifest, matches: Sequence[RowMatch]) -> dict[str, str]:
     """For each listed class, the split in which the cache holds most of its clips, under any name."""
     votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for match in matches:
@@ -18,13 +18,13 @@ def inherited_splits(manifest: Manifest, matches: Sequence[Match]) -> dict[str, 
     return {label: counts.most_common(1)[0][0] for label, counts in votes.items()}
 
 
-def leaks(matches: Sequence[Match]) -> list[tuple[Row, Row]]:
+def leaks(matches: Sequence[RowMatch]) -> list[tuple[Row, Row]]:
     """Pairs of clips that share footage and are in two splits."""
     rows = [match.row for match in matches]
     return [(rows[a], rows[b]) for a, b in shared_footage(rows) if rows[a].split != rows[b].split]
 
 
-def joint_splits(matches: Sequence[Match], known: Mapping[str, str], ways: int) -> dict[str, str]:
+def joint_splits(matches: Sequence[RowMatch], known: Mapping[str, str], ways: int) -> dict[str, str]:
     """One split for all classes that share footage with each other.
 
     It is the `known` split of one of them, or else train, or test if fewer than `ways` classes remain for it.
@@ -39,7 +39,7 @@ def joint_splits(matches: Sequence[Match], known: Mapping[str, str], ways: int) 
     return {name: settled.get(number, otherwise) for name, number in linked.items()}
 
 
-def refuse_leaks(matches: Sequence[Match]) -> None:
+def refuse_leaks(matches: Sequence[RowMatch]) -> None:
     if found := leaks(matches):
         first, second = (f"{row.id} in {row.split} ({row.path})" for row in found[0])
         more = f", as do {len(found) - 1} more pairs of clips" if len(found) > 1 else ""

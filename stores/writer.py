@@ -13,10 +13,10 @@ from rich.filesize import decimal
 
 from fsar.errors import CacheError
 from fsar.files import NO_ROOM, PARTIAL
+from fsar.stores.json_checksum import add_checksum
 from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifest, read_manifest
 from fsar.stores.schema import FORMAT, ArraySpec
-from fsar.stores.seal import seal
 from fsar.stores.shards import lay_out
 
 ROOT_DOCUMENT = group_document({"kind": "fsar-cache", "format": FORMAT})
@@ -111,7 +111,7 @@ class CacheWriter:
         """Write the index, which takes in the journal, and size every array to its rows."""
         self.location.require_holder(self.holder)
         self.manifest.generation += 1
-        self.location.put(INDEX, seal(group_document(self.manifest.to_json()), depth=2))
+        self.location.put(INDEX, add_checksum(group_document(self.manifest.to_json()), depth=2))
         self.location.delete(JOURNAL)
         for layer in self.manifest.every_layer():
             lay_out(self.location, layer, len(self.manifest.rows))
@@ -119,7 +119,7 @@ class CacheWriter:
     def commit(self, commit: Commit) -> None:
         self.location.require_holder(self.holder)
         key = f"{JOURNAL}/{self.manifest.generation}/{uuid.uuid4().hex}.json"
-        self.location.put(key, seal(commit.dumps().encode(), depth=1))
+        self.location.put(key, add_checksum(commit.dumps().encode(), depth=1))
         self.manifest.apply(commit)
 
     def promote(self, names: list[str]) -> None:

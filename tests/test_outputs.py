@@ -14,7 +14,7 @@ from fsar.jobs.pictures.report import report
 from fsar.outputs import MARK, write_output
 from fsar.progress import say
 from fsar.stores.writer import open_writer
-from fsar.train.curves import Curves
+from fsar.train.fit.curves import Curves
 from tests.factories.caches import make_cache
 from tests.factories.contents import fsar
 from tests.factories.runs import brief_run

@@ -10,15 +10,22 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fsar.errors import UsageError
 from fsar.stores.cache import Cache
-from fsar.train.data import Videos
-from fsar.train.episodes import Pool, derive_seed
-from fsar.train.hardware import Machine
+from fsar.train.data.episodes import EpisodePool, derive_seed
+from fsar.train.data.layer_choice import (
+    Layers,
+    choose_layers,
+    kind_of,
+    match_layers,
+    stored_name,
+    wanted_layers,
+)
+from fsar.train.data.loader import VideoLoader
+from fsar.train.data.points import POINT_AXIS
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
-from fsar.train.layers import Layers, choose_layers, kind_of, match_layers, stored_name, wanted_layers
-from fsar.train.points import POINT_AXIS
+from fsar.train.machine import Machine
 from fsar.train.runs import Run
-from fsar.train.settings import Settings
+from fsar.train.settings.run_settings import Settings
 
 
 def layers_for(cache: Cache, settings: Settings) -> Layers:
@@ -89,9 +96,9 @@ class Model:
             train_digests=frozenset(run.record.plan.get("train_digests", "").split()),
         )
 
-    def videos(self, pool: Pool, *, use_views: bool = False, draw_points: bool = False) -> Videos:
+    def videos(self, pool: EpisodePool, *, use_views: bool = False, draw_points: bool = False) -> VideoLoader:
         settings = self.head.settings
-        return Videos(
+        return VideoLoader(
             self.cache,
             self.layers,
             self.head.reads(settings),
@@ -106,7 +113,7 @@ class Model:
     def parameters(self) -> int:
         return sum(each.numel() for each in self.head.parameters() if each.requires_grad)
 
-    def flops(self, videos: Videos) -> int:
+    def flops(self, videos: VideoLoader) -> int:
         """The head's multiplications and additions in matrix products, for one query video."""
         (batch,) = videos.in_order(torch.zeros(1, dtype=torch.long).numpy())
         del batch["labels"]

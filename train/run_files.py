@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from torch import Tensor
 
-from fsar.train.results import Score
+from fsar.train.evaluation.results import Score
 
 Curve = list[tuple[int, float]]
 """Pairs of a step and a value."""

@@ -19,12 +19,12 @@ from fsar.files import PARTIAL
 from fsar.stores.location import Folder
 from fsar.terminal import fsar_command
 from fsar.train import run_files
-from fsar.train.hardware import out_of_memory
+from fsar.train.evaluation.results import Score
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
-from fsar.train.results import Score
+from fsar.train.machine import out_of_memory
 from fsar.train.run_files import Curve, Record
-from fsar.train.settings import Settings, resolve
+from fsar.train.settings.run_settings import Settings, resolve
 
 FORMAT = 1
 RECORD, METRICS, RESULTS = "run.json", "metrics.json", "results.json"

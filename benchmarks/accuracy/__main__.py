@@ -15,11 +15,11 @@ from fsar.hardware import keep_freed_memory
 from fsar.jobs.commands.base import Command
 from fsar.jobs.commands.evaluate import Numbers
 from fsar.jobs.commands.train import given_settings, machine_options, set_option
-from fsar.jobs.sweep_plan import plan_sweep
+from fsar.jobs.sweep.plan import plan_sweep
 from fsar.jobs.tables import to_markdown
 from fsar.progress import say
-from fsar.train.scoring import mean_with_interval
-from fsar.train.training import Job
+from fsar.train.evaluation.scoring import mean_with_interval
+from fsar.train.fit.training import TrainingJob
 
 NOTE = (
     "Accuracy on held-out training and validation classes. Below the first row: the difference from it on "
@@ -46,7 +46,7 @@ def main(file: Path, episodes: int, no_run: bool, assignments: tuple[str, ...], 
     protocol = replace(sweep.protocol, episodes=episodes)
     by_seed: defaultdict[tuple[str, str], list[NDArray[np.float64]]] = defaultdict(list)
     for count, cell in enumerate(cells, 1):
-        found = class_accuracies(Job(cell.task.cache, cell.task.settings), protocol, untrained=no_run)
+        found = class_accuracies(TrainingJob(cell.task.cache, cell.task.settings), protocol, untrained=no_run)
         by_seed[cell.row.name, cell.data.name].append(found)
         figures = " / ".join(f"{each:.1f}" for each in found.mean(1))
         say(f"{count} of {len(cells)}, {cell.row.name}, {cell.data.name}: {figures}")

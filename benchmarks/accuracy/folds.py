@@ -11,20 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fsar.errors import FsarError
-from fsar.train.data import pool_of
-from fsar.train.episodes import Pool, derive_seed
-from fsar.train.evaluation import Protocol
-from fsar.train.loop import Loop
+from fsar.progress import Reporter
+from fsar.train.data.episodes import EpisodePool, derive_seed
+from fsar.train.data.loader import pool_of
+from fsar.train.evaluation.evaluate import Protocol
+from fsar.train.evaluation.scoring import embed, score_episodes
+from fsar.train.fit.loop import Loop
+from fsar.train.fit.training import TrainingJob
 from fsar.train.model import Model
-from fsar.train.progress import Reporter
 from fsar.train.runs import hold_run
-from fsar.train.scoring import embed, score_episodes
-from fsar.train.training import Job
 
 MOST_FOLDS = 3
 
 
-def seen_pool(job: Job) -> Pool:
+def seen_pool(job: TrainingJob) -> EpisodePool:
     """The training and validation videos together."""
     pools = [pool_of(job.cache, split, job.layers.values()) for split in ("train", "val")]
     videos = [
@@ -32,10 +32,10 @@ def seen_pool(job: Job) -> Pool:
         for pool in pools
         for label, name, row in zip(pool.labels, pool.ids, pool.rows.tolist(), strict=True)
     ]
-    return Pool.of("held-out", videos)
+    return EpisodePool.of("held-out", videos)
 
 
-def folds(pool: Pool, ways: int, seed: int) -> Iterator[tuple[Pool, Pool]]:
+def folds(pool: EpisodePool, ways: int, seed: int) -> Iterator[tuple[EpisodePool, EpisodePool]]:
     """The pools to train on and to score, for each of as many folds as have `ways` classes."""
     count = min(len(pool.classes) // ways, MOST_FOLDS)
     if count < 2:
@@ -49,7 +49,7 @@ def folds(pool: Pool, ways: int, seed: int) -> Iterator[tuple[Pool, Pool]]:
         yield pool.only([name for name in order if name not in held_out]), pool.only(held_out)
 
 
-def class_accuracies(job: Job, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
+def class_accuracies(job: TrainingJob, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
     """Each class's accuracy in percent while it is held out: (pairs of ways and shots, classes)."""
     pool, seed = seen_pool(job), job.settings.training.seed
     pairs = list(product(protocol.ways, protocol.shots))
@@ -69,7 +69,7 @@ def class_accuracies(job: Job, protocol: Protocol, *, untrained: bool) -> NDArra
     return accuracies
 
 
-def _train(job: Job, model: Model, pool: Pool) -> None:
+def _train(job: TrainingJob, model: Model, pool: EpisodePool) -> None:
     """As long as an ordinary run. The model keeps its last weights, so the held-out classes pick nothing."""
     ways, steps = min(job.plan.ways, len(pool.classes)), job.plan.steps if model.parameters else 0
     plan = replace(job.plan, train=pool, val=None, ways=ways, steps=steps)

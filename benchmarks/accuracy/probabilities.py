@@ -11,15 +11,15 @@ from torch import Tensor
 from fsar.jobs.commands.base import Command
 from fsar.jobs.tables import to_markdown
 from fsar.pipeline.extractor import Extractor
-from fsar.pipeline.layers import Recipe, settings_of
+from fsar.pipeline.feature_spec import FeatureSpec, settings_of
 from fsar.pipeline.settings import PRESETS
 from fsar.stores.cache import Cache, open_cache
-from fsar.train.data import pool_of
-from fsar.train.episodes import draw_episodes
-from fsar.train.hardware import Machine
+from fsar.train.data.episodes import draw_episodes
+from fsar.train.data.loader import pool_of
+from fsar.train.evaluation.scoring import embed, episode_logits
+from fsar.train.machine import Machine
 from fsar.train.model import Model, layers_for
-from fsar.train.scoring import embed, episode_logits
-from fsar.train.settings import resolve
+from fsar.train.settings.run_settings import resolve
 
 OTHER_NAMES = ("class1", "alice", "bob", "carol", "dave", "erin")
 WAYS, EPISODES = 5, 1000
@@ -32,7 +32,7 @@ def main(location: str) -> None:
     """Set the untrained fused's probabilities beside its accuracy, on the training and validation classes."""
     cache = open_cache(location)
     features = settings_of({"clip": cache.layer("clip").settings}, PRESETS["lite"])
-    others = Extractor(Recipe(settings=features), torch.device("cpu")).constant("text", OTHER_NAMES)
+    others = Extractor(FeatureSpec(settings=features), torch.device("cpu")).constant("text", OTHER_NAMES)
     table = [row for split in ("train", "val") for row in rows(cache, split, torch.from_numpy(others))]
     bands = [f"Accuracy at {low} to {high}" for low, high in pairwise(BANDS)]
     header = ["Classes", "Names", "Shots", "Accuracy", "Mean top probability", *bands]

@@ -14,7 +14,7 @@ from fsar.jobs.commands.base import Command, echo
 def demo_command(out: Path, clips: int, steps: int | None) -> None:
     """Draw clips that differ only in motion; extract, train, score unseen classes and write a report."""
     from fsar.hardware import keep_freed_memory
-    from fsar.jobs.demo import run_demo
+    from fsar.jobs.demo.run import run_demo
 
     keep_freed_memory()
     demo = run_demo(out, clips_per_class=clips, steps=steps)

@@ -60,7 +60,7 @@ def evaluate(
 ) -> None:
     """Score a run, or a method that needs no training, on few-shot episodes."""
     from fsar.hardware import keep_freed_memory
-    from fsar.train import evaluation
+    from fsar.train.evaluation import evaluate as evaluation
 
     keep_freed_memory()
     protocol = {key: flags.pop(key) for key in ("split", "ways", "shots", "episodes", "seed")}
@@ -92,7 +92,7 @@ def compare(a: str, b: str, cache: str, as_json: bool, **flags: Any) -> None:
     Each is a run folder, or a method that needs no training.
     """
     from fsar.hardware import keep_freed_memory
-    from fsar.train import evaluation
+    from fsar.train.evaluation import evaluate as evaluation
 
     keep_freed_memory()
     settings = given_settings(None, (), {key: flags.pop(key) for key in ("device", "precision")})

@@ -137,8 +137,8 @@ def extract_command(
     DATASET is hmdb51, ucf101, kinetics, ssv2, ssv2-small, finegym, folder or csv. The same command again
     does only what is left.
     """
-    from fsar.jobs import extract as job
-    from fsar.jobs.flags import prepare
+    from fsar.jobs.extract import run as job
+    from fsar.jobs.extract.flags import prepare
     from fsar.progress import say
 
     cache = cache or f"stores/{dataset}"

@@ -39,8 +39,8 @@ def sweep(
 ) -> None:
     """Train and score the rows of a sweep file, and print one table. Finished runs are skipped."""
     from fsar.hardware import keep_freed_memory
-    from fsar.jobs.sweep import run_sweep
-    from fsar.jobs.sweep_plan import plan_sweep
+    from fsar.jobs.sweep.plan import plan_sweep
+    from fsar.jobs.sweep.run import run_sweep
 
     keep_freed_memory()
     places = {key: flags.pop(key) for key in ("caches", "seeds", "out")}

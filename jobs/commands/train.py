@@ -30,7 +30,7 @@ def given_settings(
     config: Path | None, assignments: tuple[str, ...], flags: dict[str, Any]
 ) -> dict[str, Any]:
     """The file's settings, under those of --set, under those of the plain flags."""
-    from fsar.train.config import parse_assignments, read_config
+    from fsar.train.settings.parsing import parse_assignments, read_config
 
     given = {key: value for key, value in flags.items() if value is not None}
     return (read_config(config) if config else {}) | parse_assignments(assignments) | given
@@ -67,7 +67,7 @@ def train(
     The same command again resumes an interrupted run, and does nothing to a finished one.
     """
     from fsar.hardware import keep_freed_memory
-    from fsar.train import training
+    from fsar.train.fit import training
 
     keep_freed_memory()
     run = training.train(cache, out, settings=given_settings(config, assignments, flags), progress=True)

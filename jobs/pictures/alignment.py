@@ -18,7 +18,7 @@ _TIE_BREAK = 1e-7
 
 
 @dataclass(frozen=True)
-class Alignment:
+class FrameAlignment:
     rule: str | None
     """Which of `RULES` the metric follows, if any."""
     pairs: Cells
@@ -29,7 +29,7 @@ class Alignment:
     """The mean cosine of the pairs, each as often as the metric counts it."""
 
 
-def align(distances: Tensor, metric: Metric) -> Alignment:
+def align(distances: Tensor, metric: Metric) -> FrameAlignment:
     """The alignment under `metric` of `distances` (query frames, support frames)."""
     counts, rule = _counts(distances, metric), _rule_of(metric)
     paths = []
@@ -38,7 +38,7 @@ def align(distances: Tensor, metric: Metric) -> Alignment:
         by_support = _cells(_counts(distances, one_way).mT)
         by_query = _cells(_counts(distances, lambda d: one_way(d.mT)))
         paths = [[(q, s) for s, q in by_support], by_query]
-    return Alignment(rule, _cells(counts), paths, float(1 - (counts * distances).sum() / counts.sum()))
+    return FrameAlignment(rule, _cells(counts), paths, float(1 - (counts * distances).sum() / counts.sum()))
 
 
 def _counts(distances: Tensor, metric: Metric) -> Tensor:

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fsar.jobs.pictures.entries import Entry
-from fsar.train.results import Score
+from fsar.jobs.pictures.entries import ReportedRun
+from fsar.train.evaluation.results import Score
 
 WORST_PAIRS = 8
 
 
 @dataclass(frozen=True)
-class Task:
+class ScoreGroup:
     """The scores of several runs on the same videos, ways and shots."""
 
     source: str
-    scored: list[tuple[Entry, Score]] = field(default_factory=list)
+    scored: list[tuple[ReportedRun, Score]] = field(default_factory=list)
 
     @property
     def first(self) -> Score:
@@ -30,14 +30,14 @@ class Task:
         return sorted(rows, key=lambda row: sum(row[1]))
 
 
-def tasks_of(entries: Sequence[Entry]) -> list[list[Task]]:
+def tasks_of(entries: Sequence[ReportedRun]) -> list[list[ScoreGroup]]:
     """For each set of test videos, its tasks."""
-    sets: dict[object, dict[object, Task]] = {}
+    sets: dict[object, dict[object, ScoreGroup]] = {}
     for entry in entries:
         for score in entry.scores:
             tasks = sets.setdefault((entry.data, *score.classes), {})
             protocol = score.ways, score.shots, score.episodes, score.seed
-            tasks.setdefault(protocol, Task(entry.source)).scored.append((entry, score))
+            tasks.setdefault(protocol, ScoreGroup(entry.source)).scored.append((entry, score))
     return [list(tasks.values()) for tasks in sets.values()]
 
 

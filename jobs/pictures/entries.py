@@ -8,23 +8,23 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from fsar.errors import FsarError, UsageError
-from fsar.jobs.pictures.episode import Episode, first_episode
+from fsar.jobs.pictures.episode import ShownEpisode, first_episode
 from fsar.jobs.pictures.frames import Frames, frames_of
 from fsar.stores.cache import Cache, open_cache
-from fsar.train.data import pool_of
-from fsar.train.episodes import Pool
-from fsar.train.evaluation import evaluate, opened
-from fsar.train.hardware import Machine, MachineSettings
+from fsar.train.data.episodes import EpisodePool
+from fsar.train.data.loader import pool_of
+from fsar.train.evaluation.evaluate import evaluate, opened
+from fsar.train.evaluation.results import Score
+from fsar.train.fit.plan import WAYS, fingerprint
+from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model
-from fsar.train.plan import WAYS, fingerprint
-from fsar.train.results import Score
 from fsar.train.runs import RESULTS, WEIGHTS, Run, open_run
 
 _COLOURS = "#2563eb #d9570b #0f8a5f #9333ea #d6285b #0e7f96 #a16207 #4f46a5 #5c7f12 #64748b"
 
 
 @dataclass(kw_only=True, eq=False)
-class Entry:
+class ReportedRun:
     """A run on the page."""
 
     run: Run
@@ -38,11 +38,11 @@ class Entry:
     """The data set and cache of the scores, in words."""
     kept: int | None
     """The step of the weights; None where there are none yet."""
-    episode: Episode | None = None
+    episode: ShownEpisode | None = None
     left_out: list[str] = field(default_factory=list)
 
 
-def gather(runs: Sequence[Run | str | Path], other: Cache | str | Path | None) -> list[Entry]:
+def gather(runs: Sequence[Run | str | Path], other: Cache | str | Path | None) -> list[ReportedRun]:
     """An entry for each distinct run, on its own cache or all on `other`."""
     if not runs:
         raise UsageError("There is nothing to report on. Name at least one run folder.")
@@ -52,7 +52,7 @@ def gather(runs: Sequence[Run | str | Path], other: Cache | str | Path | None) -
     own_cache, frames_at = cache(open_cache), cache(frames_of)  # runs mostly share a cache and an episode
     colours, entries = _COLOURS.split(), []
     for n, (name, run) in enumerate(zip(_names(list(distinct)), distinct.values(), strict=True)):
-        entry = Entry(
+        entry = ReportedRun(
             run=run,
             name=name,
             letter=ascii_uppercase[n % 26] + str(n // 26 or ""),
@@ -78,7 +78,7 @@ def gather(runs: Sequence[Run | str | Path], other: Cache | str | Path | None) -
 
 
 def _add_from_cache(
-    entry: Entry, store: Cache, frames_at: Callable[[Cache, int, str], Frames], *, rescore: bool
+    entry: ReportedRun, store: Cache, frames_at: Callable[[Cache, int, str], Frames], *, rescore: bool
 ) -> None:
     model = Model.trained(store, entry.run, Machine.pick(MachineSettings(device="cpu", precision="float32")))
     pool = pool_of(store, "test", model.layers.values())
@@ -98,7 +98,7 @@ def _add_from_cache(
         entry.left_out.append(f"The frames of {len(problems)} of the episode's 3 clips. {problems[0]}")
 
 
-def _ways(pool: Pool) -> int:
+def _ways(pool: EpisodePool) -> int:
     return max(min(WAYS, len(pool.classes)), 2)
 
 

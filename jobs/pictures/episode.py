@@ -8,21 +8,21 @@ import torch
 from matplotlib import colormaps
 from torch import Tensor
 
-from fsar.jobs.pictures.alignment import Alignment, align
+from fsar.jobs.pictures.alignment import FrameAlignment, align
 from fsar.jobs.pictures.attention import point_attention
 from fsar.jobs.pictures.drawing import draw_weights
 from fsar.jobs.pictures.frames import Frames
 from fsar.pipeline.video.clip import Pixels
-from fsar.train.episodes import Pool, draw_episodes
+from fsar.train.data.episodes import EpisodePool, draw_episodes
+from fsar.train.evaluation.scoring import embed
 from fsar.train.model import Model
-from fsar.train.scoring import embed
 
 ATTENTION_COLOURS = "plasma"
 _THUMBNAIL, _ATTENTION_SIDE = 176, 320
 
 
 @dataclass(frozen=True, eq=False)
-class Video:
+class ShownVideo:
     id: str
     label: str
     frames: Frames
@@ -38,7 +38,7 @@ class Pairing:
 
     similarity: list[list[float]]
     """Cosines, with a row for each of the query's tokens."""
-    alignment: Alignment
+    alignment: FrameAlignment
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ class Attention:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Episode:
+class ShownEpisode:
     split: str
-    query: Video
-    supports: list[Video]
+    query: ShownVideo
+    supports: list[ShownVideo]
     """Of the query's own class, and of the other class that scored highest."""
     probabilities: dict[str, float]
     """By class, the highest first."""
@@ -77,12 +77,14 @@ class Episode:
 
 
 @torch.no_grad()
-def first_episode(model: Model, pool: Pool, ways: int, frames_at: Callable[[int], Frames]) -> Episode:
+def first_episode(
+    model: Model, pool: EpisodePool, ways: int, frames_at: Callable[[int], Frames]
+) -> ShownEpisode:
     """The first query of evaluation's first 1-shot episode. Only that episode's videos are read."""
     drawn = draw_episodes(pool, range(1), ways=ways, shots=1)
     chosen = [*drawn.support[0, :, 0], drawn.query[0, 0, 0]]
     listed = [(pool.classes[pool.labels[at]], pool.ids[at], int(pool.rows[at])) for at in chosen]
-    small = Pool.of(pool.split, listed)
+    small = EpisodePool.of(pool.split, listed)
     *supports, query = (small.ids.index(name) for _, name, _ in listed)
     head, videos = model.head, model.videos(small)
     embedded = embed(head, videos)
@@ -98,12 +100,14 @@ def first_episode(model: Model, pool: Pool, ways: int, frames_at: Callable[[int]
             Pairing((1 - each).tolist(), align(each, match.metric)) for each in match.distances[0, 0, shown]
         ]
         levels.append(Level(name, pairings))
-    own, rival, asked = (Video(listed[n][1], listed[n][0], frames_at(listed[n][2])) for n in (*shown, -1))
+    own, rival, asked = (
+        ShownVideo(listed[n][1], listed[n][0], frames_at(listed[n][2])) for n in (*shown, -1)
+    )
     (features,) = videos.in_order(np.array([query]))
     del features["labels"]
     weights = point_attention(head, features)
     ranking = probabilities.argsort(descending=True, stable=True).tolist()
-    return Episode(
+    return ShownEpisode(
         split=pool.split,
         query=asked,
         supports=[own, rival],

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from fsar.pipeline.clustering import cluster_patches
-from fsar.pipeline.points import semantic_points
+from fsar.pipeline.points.clustering import cluster_patches
+from fsar.pipeline.points.sampling import semantic_points
 from fsar.stores.cache import Cache
 from fsar.stores.schema import patch_source
 from fsar.train.parts.alignment import nearest_patch

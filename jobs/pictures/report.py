@@ -16,13 +16,13 @@ from PIL import Image
 from fsar.errors import UsageError
 from fsar.jobs.pictures.comparison import shares, tasks_of, worst_pairs
 from fsar.jobs.pictures.curves import TITLES, plot_curve
-from fsar.jobs.pictures.entries import Entry, gather
+from fsar.jobs.pictures.entries import ReportedRun, gather
 from fsar.jobs.pictures.episode import ATTENTION_COLOURS
 from fsar.outputs import MARK, require_replaceable, write_output
 from fsar.pipeline.video.clip import Pixels
 from fsar.progress import say
 from fsar.stores.cache import Cache
-from fsar.train.results import percent
+from fsar.train.evaluation.results import percent
 from fsar.train.runs import Run
 
 _CUES = {
@@ -50,7 +50,7 @@ def report(
     if path:
         require_replaceable(path)
     entries = gather([runs] if isinstance(runs, Run | str | Path) else runs, cache)
-    left_out: dict[str, list[Entry]] = {}
+    left_out: dict[str, list[ReportedRun]] = {}
     for entry in entries:
         for reason in entry.left_out:
             left_out.setdefault(reason, []).append(entry)
@@ -61,7 +61,7 @@ def report(
     return path
 
 
-def _render(entries: list[Entry], left_out: dict[str, list[Entry]]) -> str:
+def _render(entries: list[ReportedRun], left_out: dict[str, list[ReportedRun]]) -> str:
     templates = Environment(
         loader=PackageLoader("fsar.jobs.pictures"),
         autoescape=True,

@@ -8,32 +8,32 @@ from typing import Any, Self
 from torch import Tensor
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.jobs.lanes import Result
+from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.jobs.predict.episode import Episode, embed_clips
-from fsar.jobs.predict.features import ClipFeatures, groups
-from fsar.jobs.predict.held import HeldCache
-from fsar.jobs.predict.kept import KeptFeatures
+from fsar.jobs.predict.feature_cache import SupportFeatureCache
+from fsar.jobs.predict.features import VideoFeatureExtractor, groups
+from fsar.jobs.predict.in_memory import InMemoryCache
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
 from fsar.jobs.predict.near_copies import looks, near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
 from fsar.pipeline.datasets import words
-from fsar.pipeline.layers import Recipe
+from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.isolated import IsolatedDecoder
+from fsar.progress import Reporter
 from fsar.stores.groups import recordings
 from fsar.stores.listing import Source, Video
 from fsar.stores.manifest import Row
-from fsar.train.config import check_name, field_names
-from fsar.train.hardware import Machine, MachineSettings
+from fsar.train.data.layer_choice import kind_of
 from fsar.train.heads import METHODS
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
-from fsar.train.layers import kind_of
+from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model
-from fsar.train.progress import Reporter
 from fsar.train.runs import Run, open_run
-from fsar.train.settings import resolve
+from fsar.train.settings.parsing import check_name, field_names
+from fsar.train.settings.run_settings import resolve
 
 OnError = Callable[[VideoError], object]
 
@@ -68,13 +68,13 @@ class Classifier:
         if run is None:
             settings = resolve({})
             kinds = [kind_of(array) for array in METHODS[settings.method].reads(settings.head)]
-            recipe = Recipe(settings=FeatureSettings.preset(preset or "lite", **changes))
-            self._features = ClipFeatures(recipe, kinds, self._machine.device)
+            spec = FeatureSpec(settings=FeatureSettings.preset(preset or "lite", **changes))
+            self._features = VideoFeatureExtractor(spec, kinds, self._machine.device)
             return
         if preset is not None:
             raise UsageError(f"The run {run.path} has its own feature settings. Leave out --preset.")
         self._head = run.head(self._machine.device)
-        self._features = ClipFeatures.of_run(run, changes, self._machine.device)
+        self._features = VideoFeatureExtractor.of_run(run, changes, self._machine.device)
         if not run.finished:
             self._reporter.say(f"{run.path} is unfinished; its best weights so far are used.")
 
@@ -95,7 +95,7 @@ class Classifier:
         """`fit`, for clips that `find_support` has listed."""
         names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
         label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
-        kept = KeptFeatures(self._features)
+        kept = SupportFeatureCache(self._features)
         model = self._model(list(label_of), kept)
         contents = [kept.content(source) for source in sources]
         parts, appearances = [], []
@@ -139,7 +139,7 @@ class Classifier:
         """
         episode, windows = self._fitted, Windows.given(window, stride)
         sources: list[Source] = []
-        with IsolatedDecoder(fps=self._features.recipe.fps) as decoder:
+        with IsolatedDecoder(fps=self._features.spec.fps) as decoder:
             for path in listed(videos):
                 whole = Source(path)
                 try:
@@ -175,7 +175,7 @@ class Classifier:
             raise UsageError("This classifier has no examples yet. Call `fit` first.")
         return self._episode
 
-    def _model(self, classes: list[str], kept: KeptFeatures) -> Model:
+    def _model(self, classes: list[str], kept: SupportFeatureCache) -> Model:
         """The head for these classes, with their names if those are to be used and mean something."""
         run, layers = self._run, {kind: kind for kind in self._features.records}
         can_read = run is None or self._head.uses_class_names
@@ -193,18 +193,18 @@ class Classifier:
         text = None
         if named or (run is not None and can_read):
             text = kept.text([words(name) if named else NEUTRAL_PROMPT for name in classes])
-        cache = HeldCache(self._features, classes, text)
+        cache = InMemoryCache(self._features, classes, text)
         if run is None:
             return Model.new(cache, layers, resolve({"text": named}), self._machine)
         return Model(method=run.method, head=self._head, cache=cache, layers=layers, machine=self._machine)
 
     @contextmanager
     def _batches(
-        self, title: str, results: Generator[Result | VideoError], count: int, on_error: OnError | None
-    ) -> Iterator[Iterable[tuple[list[int], list[Result]]]]:
+        self, title: str, results: Generator[VideoFeatures | VideoError], count: int, on_error: OnError | None
+    ) -> Iterator[Iterable[tuple[list[int], list[VideoFeatures]]]]:
         """The results that are no errors, with their indices, a batch at a time. Leaving stops the work."""
 
-        def usable() -> Iterator[tuple[int, Result]]:
+        def usable() -> Iterator[tuple[int, VideoFeatures]]:
             for index, result in enumerate(results):
                 advance(1)
                 if isinstance(result, VideoError):

@@ -7,20 +7,20 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fsar.jobs.lanes import Result
+from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.jobs.predict.features import groups
-from fsar.jobs.predict.held import HeldCache
-from fsar.train.episodes import Pool
+from fsar.jobs.predict.in_memory import InMemoryCache
+from fsar.train.data.episodes import EpisodePool
+from fsar.train.evaluation.scoring import Embedded, NotFiniteError, embed, widened
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.model import Model
-from fsar.train.scoring import Embedded, NotFiniteError, embed, widened
 
 
-def embed_clips(model: Model, clips: Sequence[Result], labels: Sequence[str]) -> Embedded:
+def embed_clips(model: Model, clips: Sequence[VideoFeatures], labels: Sequence[str]) -> Embedded:
     """Run the head over clips, which are in the order of their `labels`, as evaluation does."""
-    assert isinstance(model.cache, HeldCache)
+    assert isinstance(model.cache, InMemoryCache)
     videos = ((label, f"{row:09}", row) for row, label in enumerate(labels))
-    pool = Pool.of("support", videos, model.cache.classes)
+    pool = EpisodePool.of("support", videos, model.cache.classes)
     with model.machine.session():
         return embed(model.head, replace(model, cache=model.cache.holding(clips)).videos(pool))
 
@@ -39,7 +39,7 @@ class Episode:
             self._members[label].append(clip)
         self._prototypes = _joined([self._prototype(members) for members in self._members])
 
-    def probabilities(self, clips: Sequence[Result]) -> Tensor:
+    def probabilities(self, clips: Sequence[VideoFeatures]) -> Tensor:
         """(Q, N) for Q queries."""
         queries = embed_clips(self.model, clips, self.classes[:1] * len(clips)).query
         return self._score(_batched(self._prototypes), _batched(queries))[0]

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.hardware import pick_precision
-from fsar.jobs.lanes import Lanes, Order, Result
+from fsar.jobs.extract.batch_runner import BatchRunner, VideoFeatures, VideoRequest
 from fsar.pipeline.extractor import Extractor
-from fsar.pipeline.layers import Recipe, settings_of
+from fsar.pipeline.feature_spec import FeatureSpec, settings_of
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.decode import require_decoder
 from fsar.stores import schema
@@ -30,24 +30,24 @@ def groups(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
         yield group
 
 
-class ClipFeatures:
+class VideoFeatureExtractor:
     """Computes some kinds of layer. Each model is loaded when it is first needed, and then stays."""
 
-    def __init__(self, recipe: Recipe, kinds: Iterable[str], device: torch.device) -> None:
-        settings = recipe.settings
+    def __init__(self, spec: FeatureSpec, kinds: Iterable[str], device: torch.device) -> None:
+        settings = spec.settings
         require_decoder(settings.decoder)
-        self.recipe = replace(
-            recipe, settings=replace(settings, precision=settings.precision or pick_precision(device))
+        self.spec = replace(
+            spec, settings=replace(settings, precision=settings.precision or pick_precision(device))
         )
-        for kind in set(kinds := list(kinds)) - {layer.kind for layer in recipe.layers()}:
+        for kind in set(kinds := list(kinds)) - {layer.kind for layer in spec.layers()}:
             raise UsageError(
                 f"The head reads a layer {kind}, which no encoder fills. Name one with --encoder."
             )
-        self.records = {kind: self.recipe.record(LayerName(kind)) for kind in sorted(set(kinds))}
-        self._extractor = Extractor(self.recipe, device)
+        self.records = {kind: self.spec.record(LayerName(kind)) for kind in sorted(set(kinds))}
+        self._extractor = Extractor(self.spec, device)
 
     @classmethod
-    def of_run(cls, run: Run, changes: Mapping[str, Any], device: torch.device) -> "ClipFeatures":
+    def of_run(cls, run: Run, changes: Mapping[str, Any], device: torch.device) -> "VideoFeatureExtractor":
         """The features that a run was trained on. `changes` may say where its weights now are."""
         if run.layers.get("motion", {}).get("tracker") == "published":
             raise FsarError(
@@ -58,11 +58,12 @@ class ClipFeatures:
         # bfloat16 is a choice of speed, which other hardware makes anew.
         exact = any(run.layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
         base = FeatureSettings.preset("lite", precision="float32" if exact else None)
-        recipe = Recipe(
-            settings=replace(settings_of(run.layers, base), **changes), fps=recorded.get("fps", Recipe.fps)
+        spec = FeatureSpec(
+            settings=replace(settings_of(run.layers, base), **changes),
+            fps=recorded.get("fps", FeatureSpec.fps),
         )
         try:
-            features = cls(recipe, run.layers, device)
+            features = cls(spec, run.layers, device)
         except FsarError as error:
             raise FsarError(f"The run {run.path} needs the models that it was trained on. {error}") from error
         for kind, record in features.records.items():
@@ -81,10 +82,10 @@ class ClipFeatures:
         """(classes, P, D)."""
         return self._extractor.constant("text", prompts)
 
-    def extract(self, sources: Iterable[Source], count: int) -> Generator[Result | VideoError]:
+    def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
         """Each of the `count` sources' arrays, or why it has none, in order. Few are held at a time."""
         layers = tuple(map(LayerName, self.records))
-        with closing(Lanes(self._extractor, videos=count)) as lanes:
+        with closing(BatchRunner(self._extractor, videos=count)) as lanes:
             yield from lanes.extract(
-                Order(id=source.path, source=source, layers=layers) for source in sources
+                VideoRequest(id=source.path, source=source, layers=layers) for source in sources
             )

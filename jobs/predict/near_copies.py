@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fsar.jobs.lanes import Result
+from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.stores.groups import Link
 
 NEAR = 0.6
@@ -15,7 +15,7 @@ NEAR = 0.6
 _ROWS_AT_ONCE = 256
 
 
-def looks(clip: Result) -> list[Tensor]:
+def looks(clip: VideoFeatures) -> list[Tensor]:
     """The clip's mean frame (D,) for each image encoder that was run."""
     arrays = {name: values for layer in clip.values() for name, values in layer.items()}
     frames = [arrays["frames"].astype(np.float32)] if "frames" in arrays else []

@@ -22,7 +22,7 @@ _FORMULA_GUARD = re.compile(r"\A'(?='*\s*[=+\-@])")
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     file: Path
     line: int
     cells: dict[str, str]
@@ -46,7 +46,7 @@ class Row:
             raise self.error(f"the {field} {self.cells[field]!r} {error}") from error
 
 
-def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = True) -> list[Row]:
+def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = True) -> list[TableRow]:
     """The rows under the header, less blank ones, comments and repeats of the header.
 
     `column` holds the values of `--column`. A column that is not understood is refused if it could hold
@@ -61,7 +61,7 @@ def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = Tr
             continue
         cells += [""] * (len(header) - len(cells))
         named = {field: _FORMULA_GUARD.sub("", cells[index]) for field, index in columns.index.items()}
-        row = Row(file, line, dict.fromkeys(FIELDS, "") | named, headings, delimiter)
+        row = TableRow(file, line, dict.fromkeys(FIELDS, "") | named, headings, delimiter)
         if any(cells[len(header) :]):
             raise row.error(
                 f"it has more cells than the header's {len(header)}. Put quotes around a cell "

@@ -10,7 +10,7 @@ from fsar.pipeline.datasets.columns import column_flag
 from fsar.pipeline.datasets.names import plain_spelling, portable, spelled_twice, split_named, unique_ids
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, prompts_of, split_classes
-from fsar.pipeline.datasets.spreadsheet import Row, read_rows
+from fsar.pipeline.datasets.spreadsheet import TableRow, read_rows
 from fsar.pipeline.datasets.walk import refuse_url, stem
 from fsar.pipeline.video.files import extension, is_litter
 from fsar.progress import say
@@ -58,17 +58,17 @@ def _the_file(data: Path) -> Path:
     return files[0]
 
 
-def _label(row: Row) -> str:
+def _label(row: TableRow) -> str:
     return " ".join(row.cells["label"].split())
 
 
-def _group(row: Row) -> str:
+def _group(row: TableRow) -> str:
     return plain_spelling(row.optional("group"))
 
 
-def _by_source(table: list[Row]) -> dict[Source, Row]:
+def _by_source(table: list[TableRow]) -> dict[Source, TableRow]:
     """A clip listed twice counts once, or it could be its own support."""
-    rows: dict[Source, Row] = {}
+    rows: dict[Source, TableRow] = {}
     for row in table:
         for column in ("path", "label"):
             if not row.cells[column]:
@@ -84,7 +84,7 @@ def _by_source(table: list[Row]) -> dict[Source, Row]:
     return rows
 
 
-def _span(row: Row) -> tuple[float | None, float | None]:
+def _span(row: TableRow) -> tuple[float | None, float | None]:
     start, end = row.seconds("start") or 0, row.seconds("end")
     if end is None and (duration := row.seconds("duration")) is not None:
         end = round(start + duration, 9)
@@ -103,7 +103,7 @@ def _locate(folder: Path, cell: str) -> str:
     return spellings[0] if path.isascii() else next(filter(os.path.exists, spellings), spellings[0])
 
 
-def _ids(source: Source, row: Row) -> tuple[str, str]:
+def _ids(source: Source, row: TableRow) -> tuple[str, str]:
     part = ""
     if source.start or source.end:
         part = f"@{source.start or 0:.10g}-" + (f"{source.end:.10g}" if source.end else "")
@@ -111,7 +111,7 @@ def _ids(source: Source, row: Row) -> tuple[str, str]:
     return f"{_label(row)}/{name}{part}", f"{_label(row)}/{os.path.normpath(path).lstrip('/')}{part}"
 
 
-def _check_spellings(rows: list[Row]) -> None:
+def _check_spellings(rows: list[TableRow]) -> None:
     if pair := spelled_twice(map(_label, rows)):
         first, second = (next(row for row in rows if _label(row) == label) for label in pair)
         raise second.error(
@@ -120,7 +120,7 @@ def _check_spellings(rows: list[Row]) -> None:
         )
 
 
-def _descriptions(rows: list[Row]) -> dict[str, str]:
+def _descriptions(rows: list[TableRow]) -> dict[str, str]:
     """Each class's prompt. A description that every class has is about something else, such as the place."""
     classes = len(set(map(_label, rows)))
     pairs = {(row.optional("description"), _label(row)) for row in rows}
@@ -131,7 +131,7 @@ def _descriptions(rows: list[Row]) -> dict[str, str]:
     return _per_class(rows, "description")
 
 
-def _per_class(rows: list[Row], column: str) -> dict[str, str]:
+def _per_class(rows: list[TableRow], column: str) -> dict[str, str]:
     """The one value that a class has in `column`. Any of its rows may give it."""
     firsts: dict[str, tuple[str, int]] = {}
     for row in rows:

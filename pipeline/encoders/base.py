@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from fsar.pipeline.cores import share_out
 from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.threads import map_on_cores
 
 CPU_FRAMES = 4
 """How many frames one core takes at once."""
@@ -69,4 +69,4 @@ class Encoder:
 def map_frames(model: Callable[[Tensor], _Result], videos: Tensor) -> list[_Result]:
     """Run an image model over the frames of (V, T, ...) in order: on a CPU a few frames on each core."""
     frames = videos.flatten(0, 1)
-    return share_out(model, torch.split(frames, CPU_FRAMES) if frames.is_cpu else [frames], frames.device)
+    return map_on_cores(model, torch.split(frames, CPU_FRAMES) if frames.is_cpu else [frames], frames.device)

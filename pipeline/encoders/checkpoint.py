@@ -84,8 +84,8 @@ class Checkpoint:
         except Exception as error:  # the hub passes on the errors of whichever HTTP library it uses
             raise FsarError(
                 f"{self.name} could not be downloaded from huggingface.co ({type(error).__name__}). Check "
-                "the name and the network, and run the same command again. A gated model needs `hf auth login`. "
-                f"Or download it elsewhere and give its folder as {self.flag} DIR."
+                "the name and the network, and run the same command again. A gated model needs "
+                f"`hf auth login`. Or download it elsewhere and give its folder as {self.flag} DIR."
             ) from error
 
 

@@ -116,15 +116,19 @@ class ClipEncoder(Encoder):
             logging.disable(quiet)
 
     @cached_property
+    def _size(self) -> list[int]:
+        size = self._model.visual.preprocess_cfg["size"]
+        return list(size) if isinstance(size, Sequence) else [size, size]
+
+    @cached_property
     def _preprocessing(self) -> dict[str, Any]:
         own = self._model.visual.preprocess_cfg
-        size = own["size"] if isinstance(own["size"], Sequence) else [own["size"]] * 2
         is_papers = "preprocess_cfg" not in self._document or any(
             self._digest == pinned.digest for pinned in OPENAI.values()
         )
         crop = self.settings.clip_crop or ("papers" if is_papers else "model")
         found = {key: own[key] for key in ("mean", "std", "interpolation", "resize_mode")}
-        return found | {"size": size} | ({"resize_mode": "papers"} if crop == "papers" else {})
+        return found | {"size": self._size} | ({"resize_mode": "papers"} if crop == "papers" else {})
 
     def kinds(self) -> tuple[str, ...]:
         return ("clip", "tokens") if self.settings.clip_tokens else ("clip",)
@@ -135,7 +139,9 @@ class ClipEncoder(Encoder):
             return {"frames": (frames, self._document["model_cfg"]["embed_dim"])}
         visual = self._model.visual
         if self._tail[0] == "layer4.":
-            return {"tokens": (frames, visual.layer4[0].conv1.in_channels, *[visual.image_size // 16] * 2)}
+            return {
+                "tokens": (frames, visual.layer4[0].conv1.in_channels, *(side // 16 for side in self._size))
+            }
         return {"tokens": (frames, *visual.positional_embedding.shape)}
 
     def record(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fsar.errors import VideoError
-from fsar.pipeline.points import interleave
+from fsar.pipeline.points.sampling import interleave
 from fsar.pipeline.trackers.base import from_pixels, in_picture
 from fsar.pipeline.trackers.tensor_pickle import load_tensors
 

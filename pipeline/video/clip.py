@@ -27,7 +27,7 @@ Progress = Callable[[], None]
 
 
 @dataclass(frozen=True, eq=False)
-class Clip:
+class DecodedClip:
     frames: Pixels
     """(F, H, W, 3) upright RGB: the frames to track. T ≤ F ≤ 128, and neither side is over 640."""
     times: Seconds
@@ -38,7 +38,9 @@ class Clip:
     """Width and height of the upright original."""
 
     @classmethod
-    def of(cls, frames: Pixels, times: Seconds, size: tuple[int, int], cached: int = KEYFRAMES) -> "Clip":
+    def of(
+        cls, frames: Pixels, times: Seconds, size: tuple[int, int], cached: int = KEYFRAMES
+    ) -> "DecodedClip":
         return cls(frames, times, np.linspace(0, len(frames) - 1, cached).round().astype(np.int64), size)
 
 

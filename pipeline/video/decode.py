@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.pipeline.video.clip import KEYFRAMES, Clip, Progress, past_the_end
+from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip, Progress, past_the_end
 from fsar.pipeline.video.container import open_video, stated_duration
 from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
 from fsar.pipeline.video.shortcuts import expected_times, frames_around
@@ -17,7 +17,7 @@ from fsar.pipeline.video.with_decord import decode_with_decord
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
 
-DECODERS: dict[str, Callable[[Source, float, int, Progress], Clip]] = {
+DECODERS: dict[str, Callable[[Source, float, int, Progress], DecodedClip]] = {
     "pyav": decode_with_pyav,
     "decord": decode_with_decord,
 }
@@ -42,7 +42,7 @@ def decode(
     frames: int = KEYFRAMES,
     decoder: str = "pyav",
     progress: Progress = lambda: None,
-) -> Clip:
+) -> DecodedClip:
     """The frames to track at `fps`, of which `frames` are cached. An unusable source raises `VideoError`."""
     require_decoder(decoder)
     if not 0 < fps < math.inf:

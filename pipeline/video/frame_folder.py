@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import Clip, Progress, check_size, choose_frames, scaled_size
+from fsar.pipeline.video.clip import DecodedClip, Progress, check_size, choose_frames, scaled_size
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter, natural_order
 from fsar.stores.listing import Source
 
@@ -82,7 +82,7 @@ def _rate(folder: str, *, needed: bool) -> float:
     return float(Fraction(text))
 
 
-def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -> Clip:
+def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
     """Every frame takes the size of the first."""
     files = frame_files(source.path)
     times = np.arange(len(files)) / _rate(source.path, needed=bool(source.start) or source.end is not None)
@@ -94,7 +94,7 @@ def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -
         image = _read(files, index, (width, height)).convert("RGB")
         frames[chosen == index] = np.asarray(image.resize((width, height), Image.Resampling.BOX))
         progress()
-    return Clip.of(frames, times[chosen], size, cached)
+    return DecodedClip.of(frames, times[chosen], size, cached)
 
 
 def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:

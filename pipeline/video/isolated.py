@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.pipeline.video.clip import KEYFRAMES, Clip
+from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip
 from fsar.pipeline.video.decode import decode, duration, require_decoder
 from fsar.stores.listing import Source
 
@@ -42,7 +42,7 @@ class IsolatedDecoder:
         self._decode, self._timeout = partial(decode, fps=fps, frames=frames, decoder=decoder), timeout
         self._child: _Child | None = None
 
-    def decode(self, source: Source) -> Clip:
+    def decode(self, source: Source) -> DecodedClip:
         return self._ask(self._decode, source)
 
     def duration(self, source: Source) -> float:

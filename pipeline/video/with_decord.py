@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import Clip, Pixels, Progress
+from fsar.pipeline.video.clip import DecodedClip, Pixels, Progress
 from fsar.pipeline.video.shortcuts import frames_around
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
@@ -17,7 +17,7 @@ _TOLERANCE = 24
 """Grey levels by which a block of 4×4 pixels may differ between the two libraries' pictures of one frame."""
 
 
-def decode_with_decord(source: Source, fps: float, cached: int, progress: Progress) -> Clip:
+def decode_with_decord(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
     """decord's pixels for the frames that PyAV chooses. It reads in order, since its seeks land wrongly."""
     import decord
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fsar.pipeline.video.clip import Clip, Progress, Seconds, choose_frames
+from fsar.pipeline.video.clip import DecodedClip, Progress, Seconds, choose_frames
 from fsar.pipeline.video.convert import Converter
 from fsar.pipeline.video.shortcuts import expected_times, frames_around
 from fsar.stores.listing import Source
 
 
-def decode_with_pyav(source: Source, fps: float, cached: int, progress: Progress) -> Clip:
+def decode_with_pyav(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
     """Only the frames that are expected to be chosen are kept. If others are chosen, it decodes again."""
     times = expected_times(source, progress)
     wanted = times[
@@ -24,7 +24,9 @@ def decode_with_pyav(source: Source, fps: float, cached: int, progress: Progress
     return clip
 
 
-def _read(source: Source, wanted: Seconds, cached: int, progress: Progress) -> tuple[Clip | None, Seconds]:
+def _read(
+    source: Source, wanted: Seconds, cached: int, progress: Progress
+) -> tuple[DecodedClip | None, Seconds]:
     """The clip of the frames at the `wanted` times, if there are any, and the times of all frames decoded."""
     clip, times, keep = None, [], set(wanted.tolist())
     for time, frame in frames_around(source, progress):
@@ -33,6 +35,8 @@ def _read(source: Source, wanted: Seconds, cached: int, progress: Progress) -> t
             continue
         if clip is None:
             convert = Converter(source.path, frame)
-            clip = Clip.of(np.empty((len(wanted), *convert.shape), np.uint8), wanted, convert.size, cached)
+            clip = DecodedClip.of(
+                np.empty((len(wanted), *convert.shape), np.uint8), wanted, convert.size, cached
+            )
         clip.frames[wanted == time] = convert(frame)
     return clip, np.array(times)

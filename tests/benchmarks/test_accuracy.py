@@ -8,7 +8,7 @@ from benchmarks.accuracy.folds import folds
 from benchmarks.accuracy.probabilities import reliability, rows
 from fsar.errors import FsarError
 from fsar.stores.cache import Cache
-from fsar.train.episodes import Pool
+from fsar.train.data.episodes import EpisodePool
 from tests.factories.caches import make_cache
 
 SWEEP = """
@@ -23,7 +23,9 @@ row = [
 
 
 def pool(classes):
-    return Pool.of("all", [(f"c{n}", f"c{n}/{k}", 2 * n + k) for n in range(classes) for k in range(2)])
+    return EpisodePool.of(
+        "all", [(f"c{n}", f"c{n}/{k}", 2 * n + k) for n in range(classes) for k in range(2)]
+    )
 
 
 def test_each_class_is_held_out_once_and_never_trained_on_meanwhile():

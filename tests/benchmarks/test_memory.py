@@ -3,7 +3,7 @@ import torch
 from click.testing import CliRunner
 
 from benchmarks.memory import GIB, RESERVED, Card, main, measure
-from fsar.train.settings import resolve
+from fsar.train.settings.run_settings import resolve
 
 CARD = 16 * 10**9 - RESERVED
 

@@ -2,16 +2,16 @@
 
 import torch
 
-from fsar.train.progress import Reporter
+from fsar.progress import Reporter
+from fsar.train.fit.training import TrainingJob
 from fsar.train.runs import WEIGHTS
-from fsar.train.training import Job
 
 BRIEF = {"steps": 4, "queries": 1, "validations": 2, "val_episodes": 50, "precision": "float32"}
 
 
 def brief_run(cache, out, **settings):
     """A trained run without test scores."""
-    return Job(cache, BRIEF | settings, out).run(Reporter(False))
+    return TrainingJob(cache, BRIEF | settings, out).run(Reporter(False))
 
 
 def same_weights(a, b):

@@ -22,7 +22,7 @@ from tests.factories.videos import moving_texture, write_video
 FAULTY_SITE = str(Path(__file__).with_name("faulty_site"))
 PATIENCE = 300
 _MARK = "FSAR_TEST_PROCESS"
-_IMPORTS = ["fsar.cli", "fsar.jobs.extract", "fsar.jobs.shard", "open_clip", __name__]
+_IMPORTS = ["fsar.cli", "fsar.jobs.extract.run", "fsar.jobs.extract.shard", "open_clip", __name__]
 
 
 def wait_for(condition):

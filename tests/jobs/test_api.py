@@ -67,9 +67,9 @@ def test_importing_fsar_and_its_commands_loads_no_torch():
 
 
 def test_every_public_name_is_found_and_documented():
-    import fsar.train.training
+    import fsar.train.fit.training
 
-    assert fsar.train_head is fsar.train.training.train
+    assert fsar.train_head is fsar.train.fit.training.train
     for name in fsar.__all__:
         assert callable(getattr(fsar, name))
         assert re.search(rf"`{name}\b", MANUAL.read_text())
@@ -81,7 +81,7 @@ def test_extract_takes_the_flags_of_the_command(tmp_path, monkeypatch):
     assert {each.name for each in extract_command.params} - keywords == {"dry_run", "as_json"}
 
     write_video(tmp_path / "wave/1.mp4")
-    monkeypatch.setattr("fsar.jobs.extract.extract", lambda *arguments: arguments[-1])
+    monkeypatch.setattr("fsar.jobs.extract.run.extract", lambda *arguments: arguments[-1])
     options = fsar.extract("folder", tmp_path, tmp_path / "cache", timeout=5, cpus_per_worker=2)
     assert (options.timeout, options.pool.cpus_per_worker) == (5, 2)
 
@@ -104,7 +104,7 @@ def test_mistakes_are_named(tmp_path):
 def test_columns_are_used_and_kept_in_the_caches_command(tmp_path, monkeypatch, column):
     (tmp_path / "a.mp4").touch()
     (tmp_path / "clips.csv").write_text("path,label,from,to (s)\na.mp4,wave,1,2\n")
-    monkeypatch.setattr("fsar.jobs.extract.extract", lambda *arguments: arguments)
+    monkeypatch.setattr("fsar.jobs.extract.run.extract", lambda *arguments: arguments)
     listing, *_, options = fsar.extract("csv", tmp_path, tmp_path / "cache", column=column)
     assert [video.id for video in listing.videos] == ["wave/a@1-2"]
     assert options.command[-4:] == ["--column", "start=from", "--column", "end=to (s)"]

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from fsar.errors import FsarError, UsageError
-from fsar.jobs import motion_clips
-from fsar.jobs.motion_classes import CLASSES, HARD_CLASSES, Motion
-from fsar.jobs.motion_clips import draw_clip, draw_motion_clips
+from fsar.jobs.motion_clips import drawing as motion_clips
+from fsar.jobs.motion_clips.classes import CLASSES, HARD_CLASSES, Motion
+from fsar.jobs.motion_clips.drawing import draw_clip, draw_motion_clips
 from fsar.pipeline.trackers.flow import FlowTracker
 
 PROGRESS = np.linspace(0, 1, 13)

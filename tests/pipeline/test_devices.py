@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from fsar.pipeline.extractor import Extractor, Request
-from fsar.pipeline.layers import Recipe
+from fsar.pipeline.extractor import DecodedRequest, Extractor
+from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.transfers import Transfers
-from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.video.clip import DecodedClip
 from fsar.stores.listing import Source
 from fsar.stores.schema import LayerName
 from tests.factories.videos import moving_texture
@@ -19,18 +19,18 @@ APPEARANCE, MOTION = LayerName("appearance"), LayerName("motion")
 
 
 def start(tiny, device, storage="float16", patches=None):
-    recipe = Recipe(settings=replace(tiny, storage=storage, precision="float32", views=1, clip_tokens=1))
+    spec = FeatureSpec(settings=replace(tiny, storage=storage, precision="float32", views=1, clip_tokens=1))
     requests = [
-        Request(
+        DecodedRequest(
             id=str(width),
             source=Source("clip.mp4"),
-            clip=Clip.of(moving_texture(9, (width, 48), seed=width), np.arange(9) / 10, (width, 48)),
-            layers=recipe.layers() if cached is None else [MOTION],
+            clip=DecodedClip.of(moving_texture(9, (width, 48), seed=width), np.arange(9) / 10, (width, 48)),
+            layers=spec.layers() if cached is None else [MOTION],
             patches=cached,
         )
         for width, cached in ((64, patches), (80, None))
     ]
-    return Extractor(recipe, torch.device(device)).start(requests)
+    return Extractor(spec, torch.device(device)).start(requests)
 
 
 @pytest.mark.parametrize("storage", ["float16", "int8"])

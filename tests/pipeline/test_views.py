@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fsar.pipeline.trackers.base import Tracks
-from fsar.pipeline.video.clip import Clip
+from fsar.pipeline.video.clip import DecodedClip
 from fsar.pipeline.views import View
 
 WIDTH, HEIGHT, COUNT = 80, 60, 24
@@ -15,7 +15,7 @@ def dot():
     x, y = 3 + 3 * np.arange(COUNT), 55 - 2 * np.arange(COUNT)
     frames[np.arange(COUNT), y, x] = 255
     xy = np.stack([(2 * x + 1) / WIDTH - 1, (2 * y + 1) / HEIGHT - 1], -1)[:, None]
-    clip = Clip.of(frames, np.arange(COUNT) / 10, (WIDTH, HEIGHT))
+    clip = DecodedClip.of(frames, np.arange(COUNT) / 10, (WIDTH, HEIGHT))
     return clip, Tracks(xy.astype(np.float32), np.ones((COUNT, 1), bool))
 
 
@@ -47,7 +47,7 @@ def test_view_zero_is_the_clip_and_flips_need_leave(dot):
 
 
 def test_colour_factors():
-    clip = Clip.of(np.full((8, 2, 2, 3), (200, 100, 0), np.uint8), np.arange(8.0), (2, 2))
+    clip = DecodedClip.of(np.full((8, 2, 2, 3), (200, 100, 0), np.uint8), np.arange(8.0), (2, 2))
 
     def coloured(*factors):
         return View(frames=clip.keyframes, box=(0, 0, 2, 2), colour=factors).pictures(clip)[0, 0, 0]

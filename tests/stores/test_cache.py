@@ -9,9 +9,9 @@ import zarr
 
 from fsar.errors import CacheError, UsageError
 from fsar.stores.cache import open_cache
+from fsar.stores.json_checksum import add_checksum
 from fsar.stores.location import locate
 from fsar.stores.manifest import Commit, runs
-from fsar.stores.seal import seal
 from fsar.stores.shards import write_shard
 from fsar.stores.summary import summarise
 from fsar.stores.writer import open_writer
@@ -118,7 +118,7 @@ def test_an_unsound_index_is_refused(cache, change):
     document = json.loads(index.read_text())
     document["attributes"]["layers"]["clip"] |= change
     del document["attributes"]["crc32c"]
-    index.write_bytes(seal(json.dumps(document).encode(), depth=2))
+    index.write_bytes(add_checksum(json.dumps(document).encode(), depth=2))
     with pytest.raises(CacheError, match=r"index .* is damaged \((?!it fails)"):
         open_cache(cache.location.url)
 

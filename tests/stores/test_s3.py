@@ -22,7 +22,7 @@ from fsar.stores.manifest import Commit
 from fsar.stores.s3_client import Client
 from fsar.stores.shards import write_shard
 from fsar.stores.writer import CacheWriter, open_writer
-from fsar.train.training import train
+from fsar.train.fit.training import train
 from tests.factories.caches import make_cache
 from tests.factories.contents import contents, flip, fsar
 from tests.factories.s3 import s3_server

@@ -3,19 +3,19 @@
 import pytest
 import torch
 
-from fsar.train.hardware import Machine
+from fsar.train.fit.step import Stepper
+from fsar.train.fit.training import TrainingJob
 from fsar.train.heads import METHODS
-from fsar.train.parts.graphs import replayed, value_and_slope, with_slope
+from fsar.train.machine import Machine
+from fsar.train.parts.cuda_graphs import replayed, value_and_slope, with_slope
 from fsar.train.parts.matching import otam
-from fsar.train.step import Stepper
-from fsar.train.training import Job
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 TRAINED = [name for name, head in METHODS.items() if head.trainable]
 
 
 def stepper(cache, method, device):
-    job = Job(cache, {"method": method, "steps": 3, "precision": "float32"})
+    job = TrainingJob(cache, {"method": method, "steps": 3, "precision": "float32"})
     job.machine = Machine(device=device, precision="float32")
     model = job.model()
     return Stepper(model.head, model.videos(job.plan.train), job.plan, job.settings.training)

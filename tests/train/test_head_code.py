@@ -9,7 +9,7 @@ import pytest
 
 import fsar
 from fsar.code_hash import code_hash
-from fsar.jobs.sweep import run_sweep
+from fsar.jobs.sweep.run import run_sweep
 from fsar.train.heads import METHODS
 from tests.factories.runs import BRIEF, brief_run
 

@@ -11,9 +11,9 @@ import safetensors.torch
 import torch
 
 from fsar.errors import FsarError
-from fsar.jobs.sweep import run_sweep
+from fsar.jobs.sweep.run import run_sweep
+from fsar.train.fit.step import Stepper
 from fsar.train.runs import CHECKPOINT, WEIGHTS, open_run
-from fsar.train.step import Stepper
 from tests.factories.contents import fsar
 from tests.factories.runs import brief_run, same_weights
 

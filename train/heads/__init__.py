@@ -5,7 +5,7 @@ from fsar.train.heads.clip_freeze import ClipFreeze
 from fsar.train.heads.clip_fsar import ClipFsar
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
 from fsar.train.heads.dino_freeze import DinoFreeze
-from fsar.train.heads.fused import Fused
+from fsar.train.heads.fused.head import Fused
 from fsar.train.heads.mvp_shot import MvpShot
 from fsar.train.heads.tats import Tats
 from fsar.train.heads.trokens import Trokens

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
 from fsar.train.heads.frame_matching import FrameMatching, MatchingSettings
-from fsar.train.parts.layers import FeedForward, SelfAttention
+from fsar.train.parts.transformer import FeedForward, SelfAttention
 
 
 @dataclass(frozen=True, kw_only=True)

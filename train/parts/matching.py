@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fsar.train.parts.graphs import replayed
+from fsar.train.parts.cuda_graphs import replayed
 from fsar.train.parts.precision import full_precision
 
 MetricName = Literal["otam", "bi-mhm"]

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from fsar.train.parts.layers import FeedForward, SelfAttention, zeroed
 from fsar.train.parts.settings import HeadSettings
+from fsar.train.parts.transformer import FeedForward, SelfAttention, zeroed
 
 Interaction = Literal["sti", "multi-modal", "single-modal"]
 LEVELS = (1, 2, 3)

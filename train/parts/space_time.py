@@ -6,8 +6,8 @@ Both take trajectory tokens (V, T, M, C) and return F_final (V, T, M, C) with th
 import torch
 from torch import Tensor, nn
 
-from fsar.train.parts.layers import FeedForward, SelfAttention
 from fsar.train.parts.linear import Linear
+from fsar.train.parts.transformer import FeedForward, SelfAttention
 
 
 class ParallelBlock(nn.Module):

@@ -14,11 +14,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.sides.setting import Setting
 from fsar.hardware import keep_freed_memory, pick_precision
 from fsar.pipeline.backbones import SIZE
-from fsar.pipeline.clustering import cluster_patches
-from fsar.pipeline.cores import use_threads
 from fsar.pipeline.extractor import Extractor
-from fsar.pipeline.layers import Recipe
+from fsar.pipeline.feature_spec import FeatureSpec
+from fsar.pipeline.points.clustering import cluster_patches
 from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.threads import use_threads
 from fsar.pipeline.trackers import PRECISIONS
 from fsar.pipeline.trackers.cotracker3.kernels import Linear
 from fsar.stores.schema import FRAMES
@@ -112,7 +112,7 @@ def _loaded(setting: Setting, preset: str, models: Mapping[str, Any]) -> tuple[E
     """An extractor, and as many frames as it is given at once."""
     keep_freed_memory()
     extractor = Extractor(
-        Recipe(settings=FeatureSettings.preset(preset, **models)), torch.device(setting.device)
+        FeatureSpec(settings=FeatureSettings.preset(preset, **models)), torch.device(setting.device)
     )
     frames = FRAMES * (1 if setting.device == "cpu" else _GPU_VIDEOS)
     return extractor, 255 * torch.rand(frames, 3, SIZE, SIZE, device=setting.device)

@@ -10,9 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.speed.sides.setting import Setting
 from fsar.pipeline.backbones import Clip, Dino
-from fsar.pipeline.clustering import cluster_patches
-from fsar.pipeline.layers import Recipe
-from fsar.pipeline.points import semantic_points
+from fsar.pipeline.feature_spec import FeatureSpec
+from fsar.pipeline.points.clustering import cluster_patches
+from fsar.pipeline.points.sampling import semantic_points
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.trackers.base import to_pixels
 from fsar.pipeline.video.decode import decode
@@ -26,7 +26,7 @@ from fsar.train.heads.base import Inputs
 def extract(setting: Setting, data: str, models: Mapping[str, Any], tracker: str) -> dict[str, Any]:
     from benchmarks.speed.sides.predictor import Predictor
 
-    recipe, device = Recipe(settings=FeatureSettings(**models)), torch.device(setting.device)
+    recipe, device = FeatureSpec(settings=FeatureSettings(**models)), torch.device(setting.device)
     dino, clip = Dino(recipe.dino, device, "float32"), Clip(recipe.clip, device, "float32", 0)
     predictor, settings = Predictor(setting, tracker).to(device), recipe.settings
     paths, start = sorted(Path(data).glob("*/*")), setting.now()
@@ -45,7 +45,7 @@ def extract(setting: Setting, data: str, models: Mapping[str, Any], tracker: str
 def step_and_episode(setting: Setting, models: Mapping[str, Any]) -> dict[str, Any]:
     """DINOv2 and our `trokens` head on every video of every episode."""
     sizes, device = setting.sizes, torch.device(setting.device)
-    dino = Dino(Recipe(settings=FeatureSettings(**models)).dino, device, "float32")
+    dino = Dino(FeatureSpec(settings=FeatureSettings(**models)).dino, device, "float32")
     shapes = {"patches": (FRAMES, GRID, GRID, sizes.width), "tracks": (FRAMES, sizes.points, 2)}
     kind = METHODS["trokens"]
     head = kind(kind.Settings(), Inputs(shapes=shapes, layers={}, train_classes=5)).to(device)

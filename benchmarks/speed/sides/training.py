@@ -15,18 +15,18 @@ from torch import Tensor
 
 from benchmarks.speed.sides.setting import Setting
 from fsar.hardware import keep_freed_memory
+from fsar.progress import Reporter
 from fsar.stores.cache import open_cache
 from fsar.stores.schema import SHARD_ROWS, chunk_key
-from fsar.train import evaluation as evaluating
-from fsar.train.data import AHEAD, Batch, Pick, pool_of
-from fsar.train.episodes import Pool
+from fsar.train.data.episodes import EpisodePool
+from fsar.train.data.loader import AHEAD, Batch, Pick, pool_of
+from fsar.train.evaluation import evaluate as evaluating
+from fsar.train.evaluation.scoring import embed, score_episodes
+from fsar.train.fit.step import Stepper
+from fsar.train.fit.training import TrainingJob
 from fsar.train.heads import METHODS
 from fsar.train.model import Model
-from fsar.train.progress import Reporter
-from fsar.train.recipes import RECIPES
-from fsar.train.scoring import embed, score_episodes
-from fsar.train.step import Stepper
-from fsar.train.training import Job
+from fsar.train.settings.recipes import RECIPES
 
 _COPIED_VIDEOS = 320
 """Enough that no processor's cache holds them."""
@@ -148,20 +148,22 @@ def reading(setting: Setting, cache: str) -> dict[str, float]:
     return {"first": total / first, "read": total / again, "copy": rate(copy), "bare": rate(bare_read)}
 
 
-def _job(setting: Setting, cache: str, method: str, **values: Any) -> Job:
+def _job(setting: Setting, cache: str, method: str, **values: Any) -> TrainingJob:
     keep_freed_memory()  # as the commands do
-    return Job(cache, {"method": method, "device": setting.device, **values}, setting.folder() / "run")
+    return TrainingJob(
+        cache, {"method": method, "device": setting.device, **values}, setting.folder() / "run"
+    )
 
 
-def _model(setting: Setting, cache: str, method: str) -> tuple[Model, Pool]:
+def _model(setting: Setting, cache: str, method: str) -> tuple[Model, EpisodePool]:
     job = _job(setting, cache, method)
     return job.model(), pool_of(job.cache, "test", job.layers.values())
 
 
-def _part(pool: Pool, count: int) -> Pool:
+def _part(pool: EpisodePool, count: int) -> EpisodePool:
     """The first videos of a pool, under all its classes."""
     videos = zip((pool.classes[label] for label in pool.labels), pool.ids, pool.rows.tolist(), strict=True)
-    return Pool.of(pool.split, list(videos)[:count], pool.classes)
+    return EpisodePool.of(pool.split, list(videos)[:count], pool.classes)
 
 
 def _repeated(embedding: Mapping[str, Tensor], count: int) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fsar.pipeline.cores import share_out
+from fsar.pipeline.threads import map_on_cores
 
 RADIUS = 3
 
@@ -34,7 +34,7 @@ def encode(model: Any, videos: Sequence[Tensor], frames_at_once: int) -> list[Te
             maps[first : first + len(frames)] = features.permute(0, 2, 3, 1)
 
     parts = [part for video in videos for part in torch.split(video, frames_at_once)]
-    share_out(
+    map_on_cores(
         encode_part, list(zip(parts, accumulate(map(len, parts), initial=0), strict=False)), like.device
     )
     return pyramid

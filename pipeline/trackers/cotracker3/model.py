@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from fsar.errors import FsarError
-from fsar.pipeline.trackers.weights import REMEDY
+from fsar.pipeline.trackers.cotracker3.weights import REMEDY
 
 WINDOW = 60  # the length of the published model's time embedding
 ITERATIONS = 6  # as in the package's predictor

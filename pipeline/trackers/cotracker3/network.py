@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fsar.pipeline.cores import share_out
+from fsar.pipeline.threads import map_on_cores
 from fsar.pipeline.trackers.cotracker3.features import encode, neighbourhoods
 from fsar.pipeline.trackers.cotracker3.kernels import (
     fused_mlp,
@@ -84,7 +84,7 @@ class Network:
             tokens[part] = self._embed(state[part], likeness, clock, backward)
 
         for iteration in range(ITERATIONS):
-            share_out(partial(observe, len(backward) if iteration else 1), parts, state.device)
+            map_on_cores(partial(observe, len(backward) if iteration else 1), parts, state.device)
             state += self._update(torch.unflatten(tokens, 0, (batch, points))).flatten(0, 1)
         estimates = torch.cat([state[..., :2] * model.stride, state[..., 2:3].sigmoid()], -1)
         return torch.unflatten(estimates, 0, (batch, points))
@@ -119,10 +119,10 @@ class Network:
         by_moment = (kind.flatten(2, 3).transpose(1, 2).split(moments, 1) for kind in (tokens, virtual))
         scenes = list(zip(*by_moment, strict=True))
         for depth in range(len(former.time_blocks)):
-            share_out(
+            map_on_cores(
                 partial(self._along_time, depth), tracks[0] + (tracks[1] if depth else ()), tokens.device
             )
-            share_out(partial(self._across_points, depth), scenes, tokens.device)
+            map_on_cores(partial(self._across_points, depth), scenes, tokens.device)
         return torch.cat([former.flow_head(tokens), former.vis_conf_head(tokens)], -1)
 
     def _along_time(self, depth: int, tracks: Tensor) -> None:

@@ -12,7 +12,7 @@ import torch
 from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, to_pixels
 from fsar.pipeline.trackers.cotracker3.model import VISIBLE, load_model
 from fsar.pipeline.trackers.cotracker3.network import Chunks, Network
-from fsar.pipeline.trackers.weights import find_cotracker_weights
+from fsar.pipeline.trackers.cotracker3.weights import find_cotracker_weights
 from fsar.pipeline.transfers import Transfers
 
 SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped

@@ -9,7 +9,7 @@ from pathlib import Path
 if "fsar.pipeline.video.child" in sys.orig_argv:
     from fsar.pipeline.video import decode
 
-    def obedient(source, fps, progress, real=decode.DECODERS["pyav"]):
+    def obedient(source, fps, cached, progress, real=decode.DECODERS["pyav"]):
         video = Path(source.path)
         order = video.parents[3] / "orders" / video.stem
         with (video.parents[3] / "decoded").open("a") as log:
@@ -21,6 +21,6 @@ if "fsar.pipeline.video.child" in sys.orig_argv:
             time.sleep(0.05)
             if fault == "wait":
                 progress()
-        return real(source, fps, progress)
+        return real(source, fps, cached, progress)
 
     decode.DECODERS["pyav"] = obedient

@@ -4,7 +4,7 @@ import numpy as np
 
 from fsar.jobs.pictures.drawing import cluster_colours, draw_masks, draw_tracks
 from fsar.jobs.pictures.masks import NO_POINTS, number_like_points
-from fsar.pipeline.points import semantic_points
+from fsar.pipeline.points.sampling import semantic_points
 
 BLACK = np.zeros((200, 400, 3), np.uint8)
 RED = np.array([[255, 0, 0]], np.uint8)

@@ -7,10 +7,10 @@ import torch
 from fsar.jobs.pictures.attention import point_attention
 from fsar.jobs.pictures.episode import first_episode
 from fsar.jobs.pictures.frames import frames_of
-from fsar.train.data import pool_of
-from fsar.train.episodes import draw_episodes
-from fsar.train.scoring import embed, episode_logits
-from fsar.train.training import Job
+from fsar.train.data.episodes import draw_episodes
+from fsar.train.data.loader import pool_of
+from fsar.train.evaluation.scoring import embed, episode_logits
+from fsar.train.fit.training import TrainingJob
 from tests.factories.caches import make_cache
 
 
@@ -20,7 +20,7 @@ def cache(tmp_path_factory):
 
 
 def untrained(cache, **settings):
-    model = Job(cache, {"device": "cpu", "precision": "float32", **settings}).model()
+    model = TrainingJob(cache, {"device": "cpu", "precision": "float32", **settings}).model()
     model.head.eval()
     return model, pool_of(cache, "test", model.layers.values())
 

@@ -12,13 +12,13 @@ from fsar.jobs.pictures.comparison import tasks_of, worst_pairs
 from fsar.jobs.pictures.entries import gather
 from fsar.jobs.pictures.report import report
 from fsar.stores.writer import open_writer
-from fsar.train.evaluation import evaluate
+from fsar.train.evaluation.evaluate import evaluate
+from fsar.train.fit.training import train
 from fsar.train.heads import METHODS
 from fsar.train.runs import RESULTS, open_run
-from fsar.train.training import train
 from tests.factories.caches import make_cache
 from tests.factories.runs import BRIEF
-from tests.jobs.test_extract import fsar
+from tests.jobs.extract.test_run import fsar
 
 SCORES = {"scores", "classes", "confusions"}
 HOSTILE = ["<script>alert(1)</script>", "$x$ & $\\frac", "_hidden", "挥手", '"><img src=x>{{ 7 * 7 }}']

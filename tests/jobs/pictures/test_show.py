@@ -14,7 +14,7 @@ from fsar.jobs.pictures.masks import find_masks
 from fsar.stores.cache import open_cache
 from tests.factories.caches import make_cache
 from tests.factories.videos import moving_texture, write_video
-from tests.jobs.test_extract import fsar
+from tests.jobs.extract.test_run import fsar
 
 ID = "wave/left hand"
 BRIGHTNESS = np.arange(15) * 15 + 20

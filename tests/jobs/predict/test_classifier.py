@@ -7,12 +7,12 @@ import torch
 
 import fsar
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
-from fsar.train import hardware
-from fsar.train.data import pool_of
-from fsar.train.hardware import Machine, MachineSettings
+from fsar.train import machine as hardware
+from fsar.train.data.loader import pool_of
+from fsar.train.evaluation.scoring import embed, episode_logits
+from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model, layers_for
-from fsar.train.scoring import embed, episode_logits
-from fsar.train.settings import resolve
+from fsar.train.settings.run_settings import resolve
 from tests.factories.models import save_clip
 from tests.factories.videos import moving_texture, write_video
 

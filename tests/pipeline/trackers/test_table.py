@@ -9,8 +9,9 @@ import pytest
 
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.settings import FeatureSettings
-from fsar.pipeline.trackers import TRACKERS, Tracker, Tracks, weights
+from fsar.pipeline.trackers import TRACKERS, Tracker, Tracks
 from fsar.pipeline.trackers.base import from_pixels, to_pixels
+from fsar.pipeline.trackers.cotracker3 import weights
 from fsar.plugins import find_class
 
 QUERIES = np.array([[0, -1, -1], [3, 0.25, -0.5], [7, 1, 1], [5, 0, 0]], np.float32)

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import Clip, choose_frames, scaled_size
+from fsar.pipeline.video.clip import DecodedClip, choose_frames, scaled_size
 from fsar.stores.listing import Source
 
 
@@ -61,7 +61,7 @@ def test_any_timestamps_give_8_to_128_frames_in_order(gaps, share, length):
 
 
 def test_keyframes_run_from_first_to_last():
-    clip = Clip.of(np.zeros((30, 2, 2, 3), np.uint8), np.arange(30.0), (2, 2))
+    clip = DecodedClip.of(np.zeros((30, 2, 2, 3), np.uint8), np.arange(30.0), (2, 2))
     assert clip.keyframes.tolist() == [0, 4, 8, 12, 17, 21, 25, 29]
 
 

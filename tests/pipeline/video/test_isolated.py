@@ -18,7 +18,7 @@ FAULTS = """
 import os, signal, sys, time
 from fsar.pipeline.video import decode
 
-def faulty(source, fps, progress, real=decode.DECODERS["pyav"]):
+def faulty(source, fps, cached, progress, real=decode.DECODERS["pyav"]):
     assert "torch" not in sys.modules
     name = os.path.basename(source.path)
     if name == "hang.mp4":
@@ -31,7 +31,7 @@ def faulty(source, fps, progress, real=decode.DECODERS["pyav"]):
     for _ in range(50 * (name == "slow.mp4")):
         time.sleep(0.05)
         progress()
-    return real(source, fps, progress)
+    return real(source, fps, cached, progress)
 
 decode.DECODERS["pyav"] = faulty
 expected = decode.expected_times

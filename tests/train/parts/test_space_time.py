@@ -2,8 +2,8 @@ import math
 
 import torch
 
-from fsar.train.parts.layers import SelfAttention
 from fsar.train.parts.space_time import ParallelBlock, SerialBlock
+from fsar.train.parts.transformer import SelfAttention
 
 
 def each_frame(layer, video):

@@ -1,0 +1,175 @@
+"""Work out which layers an extraction writes, and cut what they lack into one task for each shard."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fsar.errors import CacheError
+from fsar.pipeline.feature_spec import FeatureSpec
+from fsar.pipeline.settings import FeatureSettings
+from fsar.stores.listing import Source
+from fsar.stores.manifest import Layer, Manifest
+from fsar.stores.schema import IMPLIED, SHARD_ROWS, LayerName, row_bytes, same_settings, value_differences
+from fsar.stores.writer import CacheWriter
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractionJob:
+    """What every worker needs to know. Layers go by kind and view, without their variant."""
+
+    cache: str
+    holder: str
+    spec: FeatureSpec
+    paths: Mapping[LayerName, str]
+    records: Mapping[LayerName, Mapping[str, Any]]
+    videos: int
+    """How many are left to do."""
+    timeout: float
+    """Seconds that a decoder may go without progress."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskRow:
+    row: int
+    id: str
+    source: Source
+    layers: tuple[LayerName, ...]
+    has_patches: bool
+    has_digest: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardTask:
+    """Rows of one shard, or the constants."""
+
+    rows: Sequence[TaskRow] = ()
+    partly_written: frozenset[LayerName] = frozenset()
+    """The layers in which this shard holds other rows, which must be kept."""
+    constants: Mapping[LayerName, str] = field(default_factory=dict)
+    prompts: Sequence[str] = ()
+
+
+def fill_in(
+    settings: FeatureSettings, manifest: Manifest, precision: Callable[[], str], *, redo: bool
+) -> FeatureSettings:
+    """Settle what the user left open as the cache has it, so that the same command resumes anywhere."""
+    backbone = manifest.layers.get("appearance") or manifest.layers.get("clip")
+    views = max((layer.name.view for layer in manifest.layers.values()), default=0)
+    return replace(
+        settings,
+        precision=settings.precision or (backbone.settings["precision"] if backbone else precision()),
+        # A layer is never redone without its views, which would then disagree with it.
+        views=max(views, settings.views or 0) if redo or settings.views is None else settings.views,
+    )
+
+
+def follow_cache(spec: FeatureSpec, manifest: Manifest, variant: str | None) -> FeatureSpec:
+    """Where the cache has this CLIP already, its crop, prompts and tokens are kept without their flags."""
+    if "clip" not in spec.encoders:
+        return spec
+    settings, weights = spec.settings, spec.record(LayerName("clip")).get("weights")
+
+    def held(kind: str) -> Mapping[str, Any]:
+        layers = (manifest.layers.get(str(LayerName(kind, each))) for each in (variant, None))
+        return next((IMPLIED | x.settings for x in layers if x and x.settings.get("weights") == weights), {})
+
+    settings = replace(
+        settings,
+        clip_crop=settings.clip_crop or held("clip").get("crop"),
+        prompt=settings.prompt or held("clip").get("prompts"),
+        clip_tokens=settings.clip_tokens or held("tokens").get("blocks", 0),
+    )
+    return replace(spec, settings=settings)
+
+
+def choose_layers(
+    writer: CacheWriter, spec: FeatureSpec, *, variant: str | None, redo: Collection[str]
+) -> dict[LayerName, Layer]:
+    """The cache's layer for each of the spec's, new or old. Other settings than a layer has are refused."""
+    manifest = writer.manifest
+    records = {layer: spec.record(layer) for layer in spec.layers()}
+    names = {layer: str(_variant_of(layer, records, manifest, variant)) for layer in records}
+    # A layer without values, as after a failed start, has nothing to protect.
+    filled = {name: layer for name, layer in manifest.layers.items() if layer.written}
+    for layer, name in names.items():
+        held = filled.get(name)
+        if held and layer.kind not in redo and not same_settings(held.settings, records[layer]):
+            raise CacheError(
+                f"Layer {name} of {writer.location} was made with other settings: "
+                f"{value_differences(held.settings, records[layer])}. Give the settings that it has; or add "
+                f"--redo {layer.kind} to replace it, or --variant NAME to keep both; or name another --cache."
+            )
+    # New views wait with their layer, since they would disagree with the old one.
+    replaced = {
+        layer.kind
+        for layer, name in names.items()
+        if layer.kind in redo
+        and name in filled
+        and not (filled[name].redone and same_settings(filled[name].settings, records[layer]))
+    }
+    chosen = {}
+    for layer, name in names.items():
+        record, staged = records[layer], layer.kind in replaced
+        held = (manifest.staged if staged else manifest.layers).get(name)
+        if held is None or not same_settings(held.settings, record):
+            held = writer.add_layer(name, record, spec.arrays(layer.kind), staged=staged)
+        if held.settings.get("prompts") != record.get("prompts"):  # the frames stay as they are
+            held.settings["prompts"] = record["prompts"]
+            held.constants.pop("text", None)
+        held.redone = layer.kind in redo
+        chosen[layer] = held
+    return chosen
+
+
+def _variant_of(
+    layer: LayerName, records: Mapping[LayerName, Mapping[str, Any]], manifest: Manifest, variant: str | None
+) -> LayerName:
+    """A variant gets a layer of its own only where the default layer will not do, and then keeps it."""
+    if str(LayerName(layer.kind, variant)) in manifest.layers:
+        return replace(layer, variant=variant)
+    kind = "clip" if layer.kind == "tokens" and "tokens" not in manifest.layers else layer.kind
+    default = manifest.layers.get(kind)
+    record = records[LayerName(kind)]
+    if default is None:  # a new kind goes with the default layers only if it is of the same frames
+        frames = {(IMPLIED | x.settings)["frames"] for x in manifest.layers.values() if not x.name.variant}
+        return layer if frames <= {record["frames"]} else replace(layer, variant=variant)
+    if same_settings(default.settings, record) and default.settings.get("prompts") == record.get("prompts"):
+        return layer
+    return replace(layer, variant=variant)
+
+
+def plan_tasks(manifest: Manifest, layers: Mapping[LayerName, Layer]) -> list[ShardTask]:
+    """What is left: rows that are new, changed, failed or not committed, and missing constants."""
+    lacking: defaultdict[int, list[LayerName]] = defaultdict(list)
+    for name, layer in layers.items():
+        for index in manifest.wanted(layer) - layer.written:
+            lacking[index].append(name)
+    with_patches = layers[LayerName("appearance")].written
+    shards: defaultdict[int, list[TaskRow]] = defaultdict(list)
+    for index, names in sorted(lacking.items()):
+        row = manifest.rows[index]
+        source = Source(row.path, row.start, row.end)
+        shards[index // SHARD_ROWS].append(
+            TaskRow(
+                row=index,
+                id=row.id,
+                source=source,
+                layers=tuple(names),
+                has_patches=index in with_patches,
+                has_digest=bool(row.digest),
+            )
+        )
+    started = {name: layer.shards() for name, layer in layers.items()}
+    tasks = [
+        ShardTask(rows=rows, partly_written=frozenset(name for name in layers if shard in started[name]))
+        for shard, rows in shards.items()
+    ]
+    constants = {name: constant for name, layer in layers.items() if (constant := layer.missing_constant)}
+    prompts = [each.prompt for each in manifest.classes]
+    return [ShardTask(constants=constants, prompts=prompts), *tasks] if constants else tasks
+
+
+def bytes_needed(tasks: Sequence[ShardTask], layers: Mapping[LayerName, Layer]) -> int:
+    sizes = {name: row_bytes(layer.arrays) for name, layer in layers.items()}
+    return sum(sizes[name] for task in tasks for row in task.rows for name in row.layers)

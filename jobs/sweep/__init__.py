@@ -1,0 +1,1 @@
+"""Train and score the rows of a sweep file, and print one table."""

@@ -1,0 +1,167 @@
+"""What each layer of the cache holds under given settings, and what it records of them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fsar.code_hash import code_hash
+from fsar.errors import FsarError, UsageError
+from fsar.pipeline.encoders import ENCODERS
+from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.trackers import TRACKERS, Tracker
+from fsar.plugins import find_class, require_methods
+from fsar.stores.schema import IMPLIED, ArraySpec, LayerName, is_array_name, is_kind, patch_source
+
+if TYPE_CHECKING:
+    from fsar.pipeline.encoders.base import Encoder
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureSpec:
+    """Settings, with the facts of the data set that also shape its features."""
+
+    settings: FeatureSettings
+    fps: float = 10.0
+    flippable: bool = False
+    encoder_types: tuple[type["Encoder"], ...] = ()
+    tracker_type: type[Tracker] = Tracker  # type: ignore[type-abstract]
+    """These two follow from the settings. They are fields, so that users' classes travel to Ray workers."""
+
+    def __post_init__(self) -> None:
+        if not self.encoder_types:
+            object.__setattr__(self, "encoder_types", _encoder_types(self.settings))
+            tracker = find_class(self.settings.tracker, TRACKERS, self.tracker_type, "--tracker")
+            require_methods(tracker, Tracker, ["track"])
+            object.__setattr__(self, "tracker_type", tracker)
+
+    @cached_property
+    def encoders(self) -> dict[str, "Encoder"]:
+        """The encoder that fills each kind of layer. None of them is loaded."""
+        made = [each(self.settings) for each in self.encoder_types]
+        encoders = {kind: each for each in made for kind in each.kinds()}
+        if self.settings.clip_tokens and "tokens" not in encoders:
+            raise UsageError("--clip-tokens needs the CLIP encoder, and another has taken its place.")
+        return encoders
+
+    def layers(self) -> list[LayerName]:
+        kinds = dict.fromkeys(["appearance", "motion", *self.encoders])
+        return [
+            LayerName(kind, view=view) for view in range((self.settings.views or 0) + 1) for kind in kinds
+        ]
+
+    def arrays(self, kind: str) -> dict[str, ArraySpec]:
+        """One video's arrays in a layer. No weights are downloaded for this."""
+        frames, points = self.settings.frames, self.settings.points
+        if kind == "motion":
+            return {
+                "tracks": ArraySpec((frames, points, 2), "float32"),
+                "visible": ArraySpec((frames, points), "bool"),
+                "cluster": ArraySpec((points,), "int16"),
+            }
+        encoder = self.encoders[kind]
+        shapes = encoder.layer_shapes(kind)
+        if not shapes or not all(is_array_name(name) and min(shapes[name], default=0) > 0 for name in shapes):
+            raise UsageError(
+                f"{type(encoder).__name__}.shapes() gave {shapes}. Give each array a name of letters, digits "
+                "and _, and a shape with at least one axis."
+            )
+        if kind == "appearance" and [*shapes, len(shapes.get("patches", ()))] != ["patches", 4]:
+            raise UsageError(
+                "An `appearance` encoder gives one array: patches (frames, rows, columns, width)."
+            )
+        if kind == "appearance" and self.settings.storage == "int8":
+            shape = shapes["patches"]
+            return {"patches": ArraySpec(shape, "int8"), "scale": ArraySpec((*shape[:-1], 1), "float16")}
+        return {name: ArraySpec(shape, "float16") for name, shape in shapes.items()}
+
+    def record(self, layer: LayerName) -> dict[str, Any]:
+        """Every setting that affects a layer's values. This finds the weights, or says why it cannot."""
+        settings = self.settings
+        if layer.kind == "motion":
+            own = self._motion
+        else:
+            encoder = self.encoders[layer.kind]
+            own = _users_class("encoder", type(encoder)) | encoder.layer_record(layer.kind)
+            own |= {"precision": settings.precision}
+            own |= {"storage": settings.storage} if layer.kind == "appearance" else {}
+        view = {"view": layer.view, "flips": self.flippable} if layer.view else {}
+        record = own | {"frames": settings.frames, "decoder": settings.decoder, "fps": self.fps} | view
+        try:
+            return dict(json.loads(json.dumps(record, allow_nan=False)))  # as the index will give it back
+        except (TypeError, ValueError) as error:
+            raise UsageError(
+                f"The record of the {layer.kind} encoder must be plain JSON ({error})."
+            ) from error
+
+    @cached_property
+    def _motion(self) -> dict[str, Any]:
+        from fsar.pipeline.encoders.checkpoint import weights_digest
+
+        settings = self.settings
+        points = {"points": settings.points, "sampling": settings.sampling}
+        if settings.tracks_from:
+            if not settings.tracks_from.is_dir():
+                raise FsarError(f"There is no folder {settings.tracks_from}. Check --tracks-from.")
+            return {"tracker": "published", "folder": str(settings.tracks_from), **points}
+        record = {"tracker": settings.tracker} | _users_class("tracker", self.tracker_type)
+        if weights := self.tracker_type.find_weights(settings.tracker_weights):
+            record |= {"file": str(weights)} if settings.tracker_weights else {}
+            record |= {"weights": weights_digest(weights), "precision": settings.tracker_precision}
+        if settings.clusters_patches:
+            patches = self.record(LayerName("appearance"))
+            points |= {name: getattr(settings, name) for name in ("clusters", "clustering", "seeding")}
+            points |= {"patch_weights": patch_source(patches), "patch_precision": settings.precision}
+        return record | points
+
+
+def _encoder_types(settings: FeatureSettings) -> tuple[type["Encoder"], ...]:
+    """The default encoders and then the named ones, of which the last of each kind counts."""
+    from fsar.pipeline.encoders.base import Encoder
+
+    usual = [
+        each for name in ENCODERS if (each := find_class(name, ENCODERS, Encoder, "")).is_default(settings)
+    ]
+    named = [find_class(name, ENCODERS, Encoder, "--encoder") for name in settings.encoder]
+    for each in named:
+        require_methods(each, Encoder, ["prepare", "encode"])
+        if not is_kind(kind := getattr(each, "kind", "")) or kind in ("motion", "tokens"):
+            raise UsageError(
+                f"Give {each.__name__} a `kind`, the name of its layer in small letters, such as 'depth'. "
+                "It cannot be motion, tokens, index, journal, lock or staged."
+            )
+    return tuple({each.kind: each for each in (*usual, *named)}.values())
+
+
+def _users_class(role: str, kind: type) -> dict[str, str]:
+    """Other code gives other values. The name is only for messages: it is never imported."""
+    return {role: kind.__name__, "code": code} if (code := code_hash(kind)) else {}
+
+
+def settings_of(layers: Mapping[str, Mapping[str, Any]], base: FeatureSettings) -> FeatureSettings:
+    """The settings that make the recorded `layers` (by kind) again.
+
+    `base` gives what they leave open, and a user's own encoders and tracker.
+    """
+    layers = {kind: {**IMPLIED, **layer} for kind, layer in layers.items()}
+    built_in = {kind: layer for kind, layer in layers.items() if "encoder" not in layer}
+    found: dict[str, Any] = {"storage": layers.get("appearance", {}).get("storage")}
+    found |= {"dino": built_in.get("appearance", {}).get("model")}
+    found |= {"video_model": built_in.get("video", {}).get("model")}
+    if clip := built_in.get("clip") or built_in.get("tokens"):
+        found |= {"clip": clip["model"], "clip_weights": clip.get("file"), "clip_crop": clip["crop"]}
+        found |= {"prompt": clip.get("prompts"), "clip_tokens": layers.get("tokens", {}).get("blocks")}
+    if motion := layers.get("motion"):
+        found |= {
+            name: motion.get(name) for name in ("points", "sampling", "clusters", "clustering", "seeding")
+        }
+        if motion["tracker"] == "published":
+            found["tracks_from"] = Path(motion["folder"])
+        else:
+            found |= {"tracker_weights": motion.get("file"), "tracker_precision": motion.get("precision")}
+            found["tracker"] = motion["tracker"] if motion["tracker"] in TRACKERS else None
+    for layer in layers.values():
+        found |= {"decoder": layer.get("decoder"), "frames": layer["frames"]}
+    return FeatureSettings(**vars(base) | {key: value for key, value in found.items() if value is not None})

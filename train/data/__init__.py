@@ -1,0 +1,1 @@
+"""From a cache to batches: which layers and videos are read, episodes, and loading."""

@@ -1,0 +1,215 @@
+"""A split's features, in batches on the device: kept there or in memory if they fit, else streamed."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fsar.stores.cache import Cache
+from fsar.stores.groups import OWN_DATA, files, recordings
+from fsar.stores.manifest import Row
+from fsar.stores.schema import KINDS
+from fsar.train.data.episodes import EpisodePool, Indices
+from fsar.train.data.layer_choice import Layers, kind_of, stored_name
+from fsar.train.data.points import POINT_AXIS, draw_points, take_points
+from fsar.train.machine import Machine
+
+AHEAD = 2
+"""The batches that are prepared while one is in use, each by a thread of its own."""
+Batch = dict[str, Tensor]
+"""A head's `Features`, and `labels` (V,), each video's class in its pool."""
+Batches = Generator[Batch, None, None]
+
+
+def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = True) -> EpisodePool:
+    """A split's usable videos.
+
+    One that failed in any default layer is left out, read or not, so that all methods get the same episodes.
+    With `by_file`, the parts of a file are one recording, unless the whole split is cut from that file: its
+    scene then tells nothing of the class.
+    """
+    usual = [k for k in KINDS if k in cache.layers and cache.manifest.finished(cache.layers[k])]
+    classes, labels = cache.classes, cache.labels
+    rows = cache.rows(split, [*layers, *usual]).tolist()
+    listed = (classes[label] for label in np.unique(labels[cache.rows(split, [])]))
+    pool = EpisodePool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
+    if cache.dataset not in OWN_DATA:
+        return pool
+    groups = recordings(rows_of(cache, pool), by_file=by_file and not is_one_file(cache, pool))
+    return replace(pool, groups=np.array(groups, np.int64))
+
+
+def rows_of(cache: Cache, pool: EpisodePool) -> list[Row]:
+    return [cache.manifest.rows[row] for row in pool.rows.tolist()]
+
+
+def is_one_file(cache: Cache, pool: EpisodePool) -> bool:
+    return len(set(files(rows_of(cache, pool)))) == 1
+
+
+def text_of(cache: Cache, layer: str, classes: Iterable[str]) -> Tensor:
+    """A clip layer's embeddings (classes, P, D) of these classes' prompts."""
+    index = {name: label for label, name in enumerate(cache.classes)}
+    return torch.from_numpy(cache.constant(layer, "text")[[index[name] for name in classes]]).float()
+
+
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """The videos of one batch, by their positions in the pool."""
+
+    positions: Indices
+    seed: int | None = None
+    """Draws each video's view and points. None takes the videos as they are."""
+
+
+class VideoLoader:
+    """The arrays that a head reads, for the videos of one pool."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        layers: Layers,
+        reads: Iterable[str],
+        pool: EpisodePool,
+        machine: Machine,
+        *,
+        points: int | None = None,
+        use_views: bool = False,
+        draw_points: bool = False,
+    ) -> None:
+        self.cache, self.layers, self.pool, self.machine = cache, layers, pool, machine
+        self._reads = tuple(reads)
+        arrays = [name for name in self._reads if name != "text"]
+        cached = cache.spec(layers["motion"], "cluster").shape[0] if "motion" in layers else None
+        self._points = points if cached is not None and points != cached else None
+        self._draws = draw_points and self._points is not None
+        if self._draws and "cluster" not in arrays:
+            arrays.append("cluster")
+        self._specs = {name: cache.spec(layers[kind_of(name)], stored_name(name)) for name in arrays}
+        self._labels = pool.labels
+        self._held = self._views_held() if use_views else np.ones((1, len(pool)), bool)
+        self._kept: Batch | None = None
+
+    @property
+    def views(self) -> int:
+        """How many versions of a video are drawn from, itself among them."""
+        return len(self._held)
+
+    @property
+    def video_bytes(self) -> int:
+        return sum(spec.nbytes for spec in self._specs.values())
+
+    def text(self) -> Tensor | None:
+        """The prompts (classes, P, D) of the pool's classes on the device, if the head reads them."""
+        if "text" not in self._reads:
+            return None
+        return self.machine.send(text_of(self.cache, self.layers["clip"], self.pool.classes))
+
+    def keep(self, home: torch.device) -> None:
+        """Read every view of every video once, into the memory of `home`."""
+        views, positions = np.nonzero(self._held)
+        kept = self._empty(len(positions), home)
+        for part in self._slices(len(positions)):
+            for name, values in self._read(positions[part], views[part]).items():
+                kept[name][part] = values
+        self._slots = np.cumsum(self._held).reshape(self._held.shape) - 1
+        self._kept = kept
+
+    def in_order(self, positions: Indices | None = None) -> Batches:
+        """The videos at `positions` (None: all) as they are, in batches that suit the machine."""
+        chosen = np.arange(len(self.pool)) if positions is None else positions
+        return self.batches(Pick(chosen[part]) for part in self._slices(len(chosen)))
+
+    def batches(self, picks: Iterable[Pick]) -> Batches:
+        """Each pick on the device. Threads read ahead, and copy to a GPU on a stream of their own."""
+        device = self.machine.device
+        stream = torch.cuda.Stream(device) if self.machine.cuda else None  # type: ignore[no-untyped-call]
+
+        def prepare(pick: Pick) -> tuple[Batch, torch.cuda.Event | None]:
+            if stream is None:
+                return self._load(pick), None
+            with torch.cuda.stream(stream):
+                return self._load(pick), stream.record_event()
+
+        def take() -> Batch:
+            batch, copied = queue.popleft().result()
+            if copied is not None:
+                working = torch.cuda.current_stream(device)
+                working.wait_event(copied)
+                for tensor in batch.values():
+                    tensor.record_stream(working)
+            return batch
+
+        queue: deque[Future[tuple[Batch, torch.cuda.Event | None]]] = deque()
+        with ThreadPoolExecutor(AHEAD, "fsar-reader") as reader:
+            for pick in picks:
+                queue.append(reader.submit(prepare, pick))
+                if len(queue) > AHEAD:
+                    yield take()
+            while queue:
+                yield take()
+
+    def _slices(self, count: int) -> Iterator[slice]:
+        size = min(max(self.machine.batch_bytes // self.video_bytes, 1), 256)
+        return (slice(start, start + size) for start in range(0, count, size))
+
+    def _views_held(self) -> np.typing.NDArray[np.bool_]:
+        """(views, videos): whether every layer that is read has that view of that video."""
+        names = sorted({self.layers[kind_of(array)] for array in self._specs})
+        held = [np.ones(len(self.pool), bool)]
+        while self.cache.layers.keys() >= set(views := [f"{name}@{len(held)}" for name in names]):
+            self.cache.require(views)
+            held.append(np.isin(self.pool.rows, self.cache.rows(None, views)))
+        return np.stack(held)
+
+    def _load(self, pick: Pick) -> Batch:
+        positions, send = pick.positions, self.machine.send
+        rng = None if pick.seed is None else np.random.default_rng(pick.seed)
+        views = np.zeros_like(positions) if rng is None else rng.integers(self.views, size=len(positions))
+        views *= self._held[views, positions]  # a view that failed gives way to the video itself
+        batch = (
+            self._read(positions, views) if self._kept is None else self._gather(self._kept, positions, views)
+        )
+        batch = {name: send(values) for name, values in batch.items()}
+        if self._points is not None and self._draws and rng is not None:
+            noise = send(torch.from_numpy(rng.integers(2**31, size=batch["cluster"].shape)))
+            batch = take_points(batch, draw_points(batch["cluster"], self._points, noise))
+        elif self._points is not None:
+            batch |= {
+                n: batch[n].narrow(axis, 0, self._points) for n, axis in POINT_AXIS.items() if n in batch
+            }
+        batch = {name: batch[name].contiguous() for name in self._reads if name in batch}
+        return batch | {"labels": send(torch.from_numpy(self._labels[positions]))}
+
+    def _empty(self, count: int, device: torch.device | None = None) -> Batch:
+        """Room for `count` videos: on `device`, or where the machine copies from fastest."""
+        pin = device is None and self.machine.cuda
+        return {
+            name: torch.empty(
+                count, *spec.shape, dtype=getattr(torch, spec.dtype), device=device, pin_memory=pin
+            )
+            for name, spec in self._specs.items()
+        }
+
+    def _read(self, positions: Indices, views: Indices) -> Batch:
+        batch, rows = self._empty(len(positions)), self.pool.rows[positions]
+        starts = np.flatnonzero(np.diff(views, prepend=-1))
+        for start, stop in zip(starts, [*starts[1:], len(views)], strict=True):
+            for name, out in batch.items():
+                layer = self.layers[kind_of(name)] + (f"@{views[start]}" if views[start] else "")
+                self.cache.read(layer, stored_name(name), rows[start:stop], out=out.numpy()[start:stop])
+        return batch
+
+    def _gather(self, kept: Batch, positions: Indices, views: Indices) -> Batch:
+        slots = self._slots[views, positions]
+        if next(iter(kept.values())).is_cuda:
+            index = self.machine.send(torch.from_numpy(slots))
+            return {name: values.index_select(0, index) for name, values in kept.items()}
+        batch = self._empty(len(slots))
+        for name, out in batch.items():  # torch would start a second team of threads beside the step's
+            np.take(kept[name].numpy(), slots, axis=0, out=out.numpy(), mode="clip")
+        return batch

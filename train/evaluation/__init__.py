@@ -1,0 +1,1 @@
+"""Scoring a head on episodes, and the results."""

@@ -1,0 +1,210 @@
+"""Score a run or an untrained method on a cache, and compare two on the same episodes."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from fsar.errors import UsageError
+from fsar.progress import Reporter
+from fsar.stores.cache import Cache, open_cache
+from fsar.stores.listing import SPLITS
+from fsar.train.data.episodes import EpisodePool
+from fsar.train.data.extraction_hints import plain
+from fsar.train.data.loader import is_one_file, pool_of
+from fsar.train.evaluation.results import Comparison, Score
+from fsar.train.evaluation.scoring import Outcome, embed, mean_with_interval, score_episodes
+from fsar.train.fit.plan import class_digests
+from fsar.train.heads import METHODS
+from fsar.train.machine import Machine
+from fsar.train.model import Model, layers_for
+from fsar.train.runs import Run, is_run, open_run
+from fsar.train.settings.parsing import check_at_least, check_name, field_names, with_plain_keys
+from fsar.train.settings.run_settings import TrainSettings, resolve
+
+EPISODES = 10_000
+MAX_EPISODES = 10_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol:
+    """The episodes to score: every pair of `ways` and `shots`, with one query a class."""
+
+    split: str = "test"
+    ways: tuple[int, ...] = (5,)
+    shots: tuple[int, ...] = (1, 5)
+    episodes: int = EPISODES
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_name(self.split, SPLITS, "a split")
+        check_at_least(2, ways=min(self.ways, default=0))
+        check_at_least(1, shots=min(self.shots, default=0), episodes=self.episodes)
+        check_at_least(0, seed=self.seed)
+        if self.episodes > MAX_EPISODES:
+            raise UsageError(f"The setting episodes must be at most {MAX_EPISODES:,}, not {self.episodes:,}.")
+
+    def check(self, pool: EpisodePool) -> None:
+        pool.check(max(self.ways), max(self.shots))
+
+
+def evaluate(
+    run: Run | str | Path | None,
+    cache: Cache | str | Path,
+    *,
+    method: str | None = None,
+    split: str = "test",
+    ways: int | Iterable[int] = 5,
+    shots: int | Iterable[int] = (1, 5),
+    episodes: int = EPISODES,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> list[Score]:
+    """Score a run, or with `run` None a `method` that needs no training, for each of `ways` and `shots`.
+
+    `settings` are the machine's (device, precision), `variant`, and without a run the method's own.
+    """
+    protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
+    values = with_plain_keys(settings or {}) | ({"method": method} if method else {})
+    reporter = Reporter(progress)
+    model = _load(run, cache, values, reporter)
+    pool = pool_of(model.cache, split, model.layers.values())
+    return [score for score, _ in score_model(model, pool, protocol, reporter)]
+
+
+def compare(
+    a: Run | str | Path,
+    b: Run | str | Path,
+    cache: Cache | str | Path,
+    *,
+    split: str = "test",
+    ways: int | Iterable[int] = 5,
+    shots: int | Iterable[int] = (1, 5),
+    episodes: int = EPISODES,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    progress: bool = False,
+) -> list[Comparison]:
+    """The accuracy of `a` less that of `b` on the same episodes. Each is a run or an untrained method's name.
+
+    `settings` are the machine's.
+    """
+    protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
+    cache, values, reporter = opened(cache), with_plain_keys(settings or {}), Reporter(progress)
+    models = []
+    for side in (a, b):
+        if isinstance(side, str) and not is_run(side) and not Path(side).exists() and "/" not in side:
+            check_name(side, METHODS, "a run folder or a method")
+        if isinstance(side, str) and side in METHODS and not is_run(side):
+            models.append(_load(None, cache, values | {"method": side}, reporter))
+        else:
+            models.append(_load(side, cache, values, reporter))
+    pool = pool_of(cache, split, [name for model in models for name in model.layers.values()])
+    first, second = (list(score_model(model, pool, protocol, reporter)) for model in models)
+    comparisons = []
+    for (score_a, outcome_a), (score_b, outcome_b) in zip(first, second, strict=True):
+        difference, ci95 = mean_with_interval(outcome_a.episodes - outcome_b.episodes)
+        comparisons.append(Comparison(a=score_a, b=score_b, difference=difference, ci95=ci95))
+    return comparisons
+
+
+def score_model(
+    model: Model, pool: EpisodePool, protocol: Protocol, reporter: Reporter
+) -> Iterator[tuple[Score, Outcome]]:
+    """Embed a pool once, and score it at each of the protocol's ways and shots."""
+    protocol.check(pool)
+    videos = model.videos(pool)
+    trained_on = set(map(plain, model.train_classes))
+    seen = sum(
+        plain(name) in trained_on or not digests.isdisjoint(model.train_digests)
+        for name, digests in zip(pool.classes, class_digests(model.cache, pool), strict=True)
+    )
+    if seen and pool.split != "train":
+        reporter.say(
+            f"{seen} of these {len(pool.classes)} classes have the names or the clips of training classes of "
+            "the run."
+        )
+    if is_one_file(model.cache, pool):
+        reporter.say(
+            f"The whole {pool.split} split is cut from one file, so its score holds for that recording only."
+        )
+    with model.machine.session(), reporter.task("Embedding", len(pool), "videos") as advance:
+        embedded = embed(model.head, videos, advance)
+        flops = model.flops(videos)
+    pairs = list(product(protocol.ways, protocol.shots))
+    score = partial(score_episodes, model.head, embedded, model.machine, seed=protocol.seed)
+    total = len(pairs) * protocol.episodes
+    with model.machine.session(), reporter.task("Scoring", total, "episodes") as advance:
+        outcomes = [score(ways=n, shots=k, episodes=protocol.episodes, advance=advance) for n, k in pairs]
+    for (ways, shots), outcome in zip(pairs, outcomes, strict=True):
+        accuracy, ci95 = mean_with_interval(outcome.episodes)
+        result = Score(
+            method=model.method,
+            split=pool.split,
+            ways=ways,
+            shots=shots,
+            episodes=protocol.episodes,
+            accuracy=accuracy,
+            ci95=ci95,
+            uses_class_names=model.head.uses_class_names,
+            videos=len(pool),
+            coverage=model.cache.coverage(pool.split, len(pool)),
+            seed=protocol.seed,
+            parameters=model.parameters,
+            flops=flops,
+            seen_classes=seen,
+            classes=list(pool.classes),
+            confusion=outcome.confusion.tolist(),
+        )
+        yield result, outcome
+
+
+def opened(cache: Cache | str | Path) -> Cache:
+    return cache if isinstance(cache, Cache) else open_cache(cache)
+
+
+def _load(
+    run: Run | str | Path | None, cache: Cache | str | Path, values: dict[str, Any], reporter: Reporter
+) -> Model:
+    if run is None:
+        ready = ", ".join(name for name, head in METHODS.items() if not head.needs_training)
+        if "method" not in values:
+            raise UsageError(f"Name a run folder, or with --method one that needs no training: {ready}.")
+        settings = resolve(values)
+        if METHODS[settings.method].needs_training or getattr(settings.head, "tune_clip", False):
+            raise UsageError(
+                f"{settings.method} has to be trained first: run `fsar train --method {settings.method}` and "
+                f"name its run folder. These need no run, unless they tune CLIP: {ready}."
+            )
+        _refuse(values, field_names(TrainSettings), "is a setting of training, and nothing is trained here")
+        cache = opened(cache)
+        return Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
+    if not isinstance(run, Run):
+        if str(run) in METHODS and not is_run(run):
+            raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")
+        run = open_run(run)
+    if (method := values.get("method", run.method)) != run.method:
+        raise UsageError(f"{run.path} is a run of {run.method}, not {method}. Name a run or a --method.")
+    recorded = run.settings.flat()
+    settings = resolve(recorded | values)
+    fixed = [key for key, value in settings.flat().items() if value != recorded[key] and key != "variant"]
+    _refuse(values, fixed, f"was fixed when {run.path} was trained")
+    variant = settings.layers.variant if "variant" in values else None
+    model = Model.trained(opened(cache), run, Machine.pick(settings.machine), variant)
+    if not run.finished:
+        reporter.say(
+            f"{run.path} is unfinished; these are its best weights so far, from step {run.best_step}."
+        )
+    return model
+
+
+def _refuse(values: Mapping[str, Any], keys: Sequence[str], why: str) -> None:
+    for key in values.keys() & set(keys):
+        raise UsageError(f"The setting {key} {why}. Leave it out, or give it to `fsar train`.")
+
+
+def _numbers(numbers: int | Iterable[int]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(numbers)) if isinstance(numbers, Iterable) else (numbers,)

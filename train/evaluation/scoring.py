@@ -1,0 +1,156 @@
+"""Embed each video once, then score any number of episodes in batches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import cross_entropy, embedding_bag
+
+from fsar.errors import FsarError
+from fsar.train.data.episodes import EpisodePool, Indices, draw_episodes
+from fsar.train.data.loader import Batch, VideoLoader
+from fsar.train.heads.base import Embedding, Head
+from fsar.train.machine import Machine, Splitter
+
+
+class NotFiniteError(FsarError):
+    """A loss, weight or score is infinite or not a number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    """Every video of a pool, finished both as a support and as a query."""
+
+    pool: EpisodePool
+    support: Embedding
+    query: Embedding
+    text: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    episodes: NDArray[np.float64]
+    """Each episode's accuracy, in percent."""
+    confusion: Indices
+    """(classes, classes): how often a query of the row's class was taken for the column's."""
+    loss: float
+
+
+def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float]:
+    """The mean of independent draws, and half the width of its 95% interval (100 for a single draw)."""
+    half_width = 1.96 * values.std(ddof=1) / len(values) ** 0.5 if len(values) > 1 else 100
+    return float(values.mean()), float(half_width)
+
+
+def widened(embedding: Embedding) -> Embedding:
+    """What mixed precision left in 16 bits, in 32: distances and logits are worked out in those."""
+    narrow = (torch.bfloat16, torch.float16)
+    return {name: value.float() if value.dtype in narrow else value for name, value in embedding.items()}
+
+
+@torch.no_grad()
+def embed(head: Head, videos: VideoLoader, advance: Callable[[int], None] = lambda count: None) -> Embedded:
+    """Run the head over a pool. `advance` hears how many videos each batch had."""
+    head.eval()
+    text, done = videos.text(), 0
+    support: Embedding = {}
+    query: Embedding = {}
+
+    def finish(batch: Batch, part: slice) -> tuple[Embedding, Embedding]:
+        features = {name: value[part] for name, value in batch.items()}
+        labels = features.pop("labels")
+        with videos.machine.autocast():
+            encoded = head.encode(features)
+            as_support = head.as_support(encoded, None if text is None else text[labels])
+            return widened(as_support), widened(head.as_query(encoded))
+
+    splitter = Splitter(len(videos.pool))
+    for batch in videos.in_order():
+        count = len(batch["labels"])
+        for part, finished in splitter.map(partial(finish, batch), count):
+            for whole, embedding in zip((support, query), finished, strict=True):
+                for name, value in embedding.items():
+                    if name not in whole:
+                        whole[name] = value.new_empty(len(videos.pool), *value.shape[1:])
+                    whole[name][done:][part] = value
+        done += count
+        advance(count)
+    return Embedded(videos.pool, support, query, text)
+
+
+@torch.no_grad()
+def episode_logits(
+    head: Head, embedded: Embedded, classes: Tensor, support: Tensor, query: Tensor, machine: Machine
+) -> Tensor:
+    """Logits (E, Q, N), given the indices of classes (E, N), supports (E, N, K) and queries (E, Q)."""
+    if type(head).prototypes is Head.prototypes:
+        prototypes = {name: _mean_of(values, support) for name, values in embedded.support.items()}
+    else:
+        with machine.autocast():
+            prototypes = widened(head.prototypes({n: _rows(v, support) for n, v in embedded.support.items()}))
+    queries = {name: _rows(values, query) for name, values in embedded.query.items()}
+    return head.score(prototypes, queries, None if embedded.text is None else _rows(embedded.text, classes))
+
+
+def score_episodes(
+    head: Head,
+    embedded: Embedded,
+    machine: Machine,
+    *,
+    ways: int,
+    shots: int,
+    episodes: int,
+    seed: int,
+    advance: Callable[[int], None] = lambda count: None,
+) -> Outcome:
+    """Score the first `episodes` episodes, each with one query a class, a batch at a time."""
+    count, device = len(embedded.pool.classes), machine.device
+    truth = torch.arange(ways, device=device)
+    correct = torch.empty(episodes, dtype=torch.long, device=device)
+    confusion = torch.zeros(count * count, dtype=torch.long, device=device)
+    loss = torch.zeros((), device=device)
+
+    def score(part: slice) -> tuple[Tensor, Tensor]:
+        indices = range(episodes)[part]
+        drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
+        classes, support, query = (
+            machine.send(torch.from_numpy(np.ascontiguousarray(index)))
+            for index in (drawn.classes, drawn.support, drawn.query[..., 0])
+        )
+        return classes, episode_logits(head, embedded, classes, support, query, machine)
+
+    splitter = Splitter(max(1, 2 * machine.batch_bytes // _episode_bytes(head, embedded, ways, shots)))
+    for part, (classes, logits) in splitter.map(score, episodes):
+        guess = logits.argmax(-1)
+        correct[part] = (guess == truth).sum(1)
+        pairs = (classes * count + classes.gather(1, guess)).flatten()
+        confusion.index_add_(0, pairs, torch.ones_like(pairs))
+        loss += cross_entropy(logits.flatten(0, 1), truth.repeat(len(logits)), reduction="sum")
+        advance(len(logits))
+    if not loss.isfinite():
+        raise NotFiniteError(
+            f"Some scores on the {embedded.pool.split} split are not finite. Run `fsar verify` on the cache."
+        )
+    accuracies = correct.cpu().numpy() * (100 / ways)
+    return Outcome(accuracies, confusion.view(count, count).cpu().numpy(), loss.item() / (episodes * ways))
+
+
+def _episode_bytes(head: Head, embedded: Embedded, ways: int, shots: int) -> int:
+    """About what one episode takes: its gathered videos, and a few frame-by-frame matrices for each pair."""
+    support, query = (sum(v[0].nbytes for v in each.values()) for each in (embedded.support, embedded.query))
+    gathered = 1 if type(head).prototypes is Head.prototypes else shots
+    return ways * (gathered * support + query) + ways * ways * 512
+
+
+def _rows(values: Tensor, index: Tensor) -> Tensor:
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
+
+
+def _mean_of(values: Tensor, index: Tensor) -> Tensor:
+    """`values[index].mean(2)`, without ever holding the K supports of each class."""
+    mean = embedding_bag(index.flatten(0, 1), values.reshape(len(values), -1), mode="mean")
+    return mean.view(*index.shape[:2], *values.shape[1:])

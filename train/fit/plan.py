@@ -1,0 +1,150 @@
+"""What a run works out from its data: the classes of each use, the size of an episode, the length."""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fsar.errors import FsarError
+from fsar.stores.cache import Cache
+from fsar.train.data.episodes import EpisodePool, derive_seed
+from fsar.train.data.layer_choice import Layers
+from fsar.train.data.loader import pool_of, rows_of
+from fsar.train.heads import METHODS
+from fsar.train.settings.run_settings import Settings, TrainSettings
+
+WAYS = 5
+QUERIES = 3
+MIN_STEPS = 100
+DIGESTS_KEPT = 8
+"""A run knows each training class by the content of this many clips."""
+DIGEST_LENGTH = 12
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan:
+    train: EpisodePool
+    val: EpisodePool | None
+    """None where no classes can be spared: the last weights are kept then."""
+    steps: int
+    ways: int
+    queries: int
+    views: int = 0
+    """The augmented views that training draws among."""
+    notes: tuple[str, ...] = ()
+    """How the plan gives way to the data."""
+    train_digests: tuple[str, ...] = ()
+    """How the digests of some training clips begin, which shows a training class under another name."""
+
+    @property
+    def val_ways(self) -> int:
+        return min(max(self.ways, WAYS), len(self.val.classes)) if self.val else 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "ways": self.ways,
+            "queries": self.queries,
+            "views": self.views,
+            "train_classes": list(self.train.classes),
+            "train_digests": " ".join(self.train_digests),
+            "val_classes": list(self.val.classes) if self.val else [],
+            "notes": list(self.notes),
+        }
+
+
+def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
+    """Plan from the training and validation splits alone, and refuse episodes that they cannot fill."""
+    training = settings.training
+    if not METHODS[settings.method].trainable:
+        note = f"{settings.method} has nothing to train, so it is only scored."
+        return Plan(train=EpisodePool.of("train", []), val=None, steps=0, ways=0, queries=0, notes=(note,))
+    train = pool_of(cache, "train", layers.values())
+    if not train.classes:
+        raise FsarError(
+            f"{cache.location} has no training split. Train on a cache that has one, then score that run "
+            "here with `fsar eval RUN --cache DIR`; or score a method that needs no training with "
+            "`fsar eval --method fused --cache DIR`."
+        )
+    train, val, notes = _validation(train, pool_of(cache, "val", layers.values()), training)
+    if train.most_shots < training.shots < train.counts.min():
+        train = pool_of(cache, "train", layers.values(), by_file=False).only(train.classes)
+        notes.append(
+            "A training class has too few recordings, so separate parts of a file support each other."
+        )
+    if val is not None and val.most_shots < training.shots < val.counts.min():
+        val = None
+        notes.append(
+            "A validation class has too few recordings for a fair score, so the last weights are kept."
+        )
+    ways = training.ways or max(2, min(WAYS, len(train.classes)))
+    queries = training.queries or max(1, min(QUERIES, int(train.counts.min()) - training.shots))
+    train.check(ways, training.shots, queries)
+    if training.ways is None and ways < WAYS:
+        notes.append(f"There are {ways} training classes, so training episodes are {ways}-way.")
+    steps = training.steps
+    if steps is None:
+        videos = training.batch * ways * (training.shots + queries)
+        steps = max(MIN_STEPS, math.ceil(training.passes * len(train) / videos))
+    if val is not None:
+        val.check(2, training.shots)
+        if len(val.classes) < WAYS:
+            notes.append(f"There are {len(val.classes)} validation classes, so validation is that many ways.")
+    views = 0
+    if training.use_views and steps:
+        counts = {name: len(cache.views(name)) for name in cache.layers}
+        poorest = min(layers.values(), key=counts.__getitem__)
+        if (views := counts[poorest]) < (most := max(counts.values())):
+            notes.append(
+                f"The cache has {most} augmented views, but layer {poorest} has {views}, so training uses "
+                "that many. Run that layer's `fsar extract` again to add the rest."
+            )
+    return Plan(
+        train=train,
+        val=val,
+        steps=steps,
+        ways=ways,
+        queries=queries,
+        views=views,
+        notes=tuple(notes),
+        train_digests=tuple(
+            each for held in class_digests(cache, train) for each in sorted(held)[:DIGESTS_KEPT]
+        ),
+    )
+
+
+def class_digests(cache: Cache, pool: EpisodePool) -> list[set[str]]:
+    """For each class, how the digests of its clips begin."""
+    digests: list[set[str]] = [set() for _ in pool.classes]
+    for label, row in zip(pool.labels.tolist(), rows_of(cache, pool), strict=True):
+        if row.digest:
+            digests[label].add(row.digest[:DIGEST_LENGTH])
+    return digests
+
+
+def fingerprint(cache: Cache, *pools: EpisodePool | None) -> str:
+    """A hash of which videos these are, their content, classes and groups, whatever their rows."""
+    digest, manifest = hashlib.sha256(), cache.manifest
+    classes = [(each.name, each.prompt) for each in manifest.classes]
+    for pool in pools:
+        rows = rows_of(cache, pool) if pool else []
+        digest.update(json.dumps([(row.id, row.digest, classes[row.label]) for row in rows]).encode())
+        if pool and pool.grouped:
+            digest.update(json.dumps(pool.groups.tolist()).encode())
+    return digest.hexdigest()
+
+
+def _validation(
+    train: EpisodePool, val: EpisodePool, training: TrainSettings
+) -> tuple[EpisodePool, EpisodePool | None, list[str]]:
+    """The pools to train and validate on. Without validation classes, training classes stand in."""
+    if len(val.classes) >= 2:
+        return train, val, []
+    lack = "The validation split has one class" if val.classes else "There is no validation split"
+    count = min(max(2, len(train.classes) // 4), len(train.classes) - (training.ways or 2))
+    if count < 2:
+        return train, None, [f"{lack} and no training classes to spare, so the last weights are kept."]
+    order = sorted(train.classes, key=lambda name: derive_seed("held out", name))
+    note = f"{lack}, so {count} training classes are held out to validate on."
+    return train.only(order[count:]), train.only(order[:count]), [note]
