@@ -38,6 +38,12 @@ class Outcome:
     confusion: Indices
     """(classes, classes): how often a query of the row's class was taken for the column's."""
     loss: float
+    queries: NDArray[np.int32]
+    """(E, N): the query's position in the pool. It and the next two need `keep_predictions`, or are empty."""
+    guesses: NDArray[np.int32]
+    """(E, N): the class that each query was taken for, as an index into the pool's classes."""
+    confidence: NDArray[np.float32]
+    """(E, N): the probability of that guess among the episode's classes."""
 
 
 def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float]:
@@ -105,38 +111,53 @@ def score_episodes(
     shots: int,
     episodes: int,
     seed: int,
+    keep_predictions: bool = False,
     advance: Callable[[int], None] = lambda count: None,
 ) -> Outcome:
-    """Score the first `episodes` episodes, each with one query a class, a batch at a time."""
+    """Score the first `episodes` episodes, each with one query a class, a batch at a time.
+
+    `keep_predictions` also keeps the answer to every query, which takes 12 bytes each.
+    """
     count, device = len(embedded.pool.classes), machine.device
     truth = torch.arange(ways, device=device)
     correct = torch.empty(episodes, dtype=torch.long, device=device)
     confusion = torch.zeros(count * count, dtype=torch.long, device=device)
     loss = torch.zeros((), device=device)
+    kept = (episodes if keep_predictions else 0, ways)
+    queries, guesses, confidence = (
+        np.empty(kept, np.int32),
+        np.empty(kept, np.int32),
+        np.empty(kept, np.float32),
+    )
 
-    def score(part: slice) -> tuple[Tensor, Tensor]:
+    def score(part: slice) -> tuple[Tensor, Tensor, Tensor]:
         indices = range(episodes)[part]
         drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
         classes, support, query = (
             machine.send(torch.from_numpy(np.ascontiguousarray(index)))
             for index in (drawn.classes, drawn.support, drawn.query[..., 0])
         )
-        return classes, episode_logits(head, embedded, classes, support, query, machine)
+        return classes, query, episode_logits(head, embedded, classes, support, query, machine)
 
     splitter = Splitter(max(1, 2 * machine.batch_bytes // _episode_bytes(head, embedded, ways, shots)))
-    for part, (classes, logits) in splitter.map(score, episodes):
+    for part, (classes, query, logits) in splitter.map(score, episodes):
         guess = logits.argmax(-1)
         correct[part] = (guess == truth).sum(1)
-        pairs = (classes * count + classes.gather(1, guess)).flatten()
+        guessed_class = classes.gather(1, guess)
+        pairs = (classes * count + guessed_class).flatten()
         confusion.index_add_(0, pairs, torch.ones_like(pairs))
         loss += cross_entropy(logits.flatten(0, 1), truth.repeat(len(logits)), reduction="sum")
+        if keep_predictions:
+            queries[part], guesses[part] = query.cpu().numpy(), guessed_class.cpu().numpy()
+            confidence[part] = logits.float().softmax(-1).amax(-1).cpu().numpy()
         advance(len(logits))
     if not loss.isfinite():
         raise NotFiniteError(
             f"Some scores on the {embedded.pool.split} split are not finite. Run `fsar verify` on the cache."
         )
     accuracies = correct.cpu().numpy() * (100 / ways)
-    return Outcome(accuracies, confusion.view(count, count).cpu().numpy(), loss.item() / (episodes * ways))
+    counts = confusion.view(count, count).cpu().numpy()
+    return Outcome(accuracies, counts, loss.item() / (episodes * ways), queries, guesses, confidence)
 
 
 def _episode_bytes(head: Head, embedded: Embedded, ways: int, shots: int) -> int:
