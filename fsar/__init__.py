@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from fsar.train.evaluation.results import Score
     from fsar.train.fit.training import train as train_head
     from fsar.train.heads.base import Head, Inputs
+    from fsar.train.heads.clip_freeze import ClipFreeze
+    from fsar.train.heads.clip_fsar import ClipFsar
+    from fsar.train.heads.clip_zero_shot import ClipZeroShot
+    from fsar.train.heads.dino_freeze import DinoFreeze
+    from fsar.train.heads.fused.head import Fused
+    from fsar.train.heads.mvp_shot import MvpShot
+    from fsar.train.heads.tats import Tats
+    from fsar.train.heads.trokens import Trokens
     from fsar.train.parts.settings import HeadSettings
     from fsar.train.runs import Run, open_run
 else:
@@ -52,6 +60,14 @@ _HOMES = {
     "evaluate": "train.evaluation.evaluate",
     "Head": "train.heads.base",
     "Inputs": "train.heads.base",
+    "Trokens": "train.heads.trokens",
+    "Tats": "train.heads.tats",
+    "MvpShot": "train.heads.mvp_shot",
+    "ClipFsar": "train.heads.clip_fsar",
+    "Fused": "train.heads.fused.head",
+    "ClipFreeze": "train.heads.clip_freeze",
+    "DinoFreeze": "train.heads.dino_freeze",
+    "ClipZeroShot": "train.heads.clip_zero_shot",
     "HeadSettings": "train.parts.settings",
     "Score": "train.evaluation.results",
     "Run": "train.runs",
@@ -63,17 +79,25 @@ __all__ = [
     "CacheDataset",
     "CacheError",
     "Classifier",
+    "ClipFreeze",
+    "ClipFsar",
+    "ClipZeroShot",
+    "DinoFreeze",
     "Encoder",
     "FsarError",
+    "Fused",
     "Head",
     "HeadSettings",
     "Inputs",
     "LeaveOneOut",
+    "MvpShot",
     "Prediction",
     "Run",
     "Score",
+    "Tats",
     "Tracker",
     "Tracks",
+    "Trokens",
     "UsageError",
     "VideoError",
     "compare",

@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -20,6 +21,7 @@ from fsar.errors import UsageError
 
 _Base = TypeVar("_Base")
 _Class = TypeVar("_Class", bound=type)
+_STDLIB = sysconfig.get_path("stdlib")
 
 USER_MODULES: set[ModuleType] = set()
 """The modules of users' classes. Ray workers are sent their code, since other machines lack the files."""
@@ -44,10 +46,15 @@ def find_class(name: str, table: Mapping[str, Any], base: type[_Base], flag: str
 
 
 def adopt(kind: type[_Base]) -> type[_Base]:
-    """Note a user's class: its code as it is now, before its file can be edited, and its modules."""
+    """Hash a user's class now, before its file can be edited, and note the modules in its folder."""
     if code_hash(kind):
-        modules = (sys.modules.get(each.__module__) for each in kind.__mro__ if not is_built_in(each))
-        USER_MODULES.update(module for module in modules if module and _is_users_file(module))
+        own = (sys.modules.get(each.__module__) for each in kind.__mro__)
+        folders = {file.parent for file in map(_users_file, own) if file}
+        USER_MODULES.update(
+            module
+            for module in list(sys.modules.values())
+            if (file := _users_file(module)) and not folders.isdisjoint(file.parents)
+        )
     return kind
 
 
@@ -79,9 +86,14 @@ def require_methods(kind: type, base: type, names: Iterable[str]) -> None:
             raise UsageError(f"{kind.__name__} lacks the method `{name}`, which it must define.")
 
 
-def _is_users_file(module: ModuleType) -> bool:
-    file = getattr(module, "__file__", None)
-    return file is not None and not any(map(Path(file).is_relative_to, (sys.prefix, sys.base_prefix)))
+def _users_file(module: object) -> Path | None:
+    """The source file of a module that is neither installed nor part of fsar."""
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
+        return None
+    if f"{vars(module).get('__name__')}.".startswith("fsar.") or file.startswith(_STDLIB):
+        return None
+    return Path(file)
 
 
 def _import(where: str, flag: str) -> ModuleType:
@@ -90,7 +102,7 @@ def _import(where: str, flag: str) -> ModuleType:
     if is_file and not path.is_file():
         raise UsageError(f"There is no file {path}. Check the path given to {flag}.")
     folder = str(path.parent if is_file else Path.cwd())
-    if not where.startswith("fsar.") and folder not in sys.path:
+    if where.partition(".")[0] != "fsar" and folder not in sys.path:
         sys.path.append(folder)  # as Python does for a script, so that it can import the files beside it
     try:
         return _import_file(path) if is_file else importlib.import_module(where)

@@ -5,14 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fsar.errors import UsageError
 from fsar.jobs.extract import run as job
 from fsar.jobs.extract.flags import prepare
 from fsar.pipeline.encoders import ENCODERS
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.trackers import TRACKERS, Tracker
-from fsar.plugins import registering, require_methods
-from fsar.train.settings.parsing import check_name, field_names
+from fsar.plugins import registering
+from fsar.train.settings.parsing import check_name
 
 _Class = TypeVar("_Class", bound=type)
 
@@ -67,24 +66,12 @@ def extract(
 
 
 def register_head(name: str) -> Callable[[_Class], _Class]:
-    """A class decorator that makes a `Head` of one's own a method, for as long as this process lasts.
-
-    A run holds the name, never the code: register the head again in whatever process opens the run.
-    """
+    """A class decorator that lets `method=NAME` choose a `Head` of one's own, in this process."""
     from fsar.train.heads import METHODS
     from fsar.train.heads.base import Head
-    from fsar.train.settings.run_settings import DEFAULT_METHOD, setting_names
+    from fsar.train.settings.methods import check_head
 
-    def check(head: type[Head]) -> None:
-        require_methods(head, Head, ["reads", "encode", "score"])
-        shared = {*setting_names(DEFAULT_METHOD)} - {*field_names(METHODS[DEFAULT_METHOD].Settings)}
-        if taken := sorted(shared.intersection(field_names(head.Settings))):
-            raise UsageError(
-                f"{head.__name__} has a setting named {taken[0]}, which is one of the trainer's own, and "
-                f"a run keeps all settings in one list. Rename it, for example to head_{taken[0]}."
-            )
-
-    return registering(name, METHODS, Head, check)
+    return registering(name, METHODS, Head, check_head)
 
 
 def register_encoder(name: str) -> Callable[[_Class], _Class]:

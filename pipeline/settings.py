@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from fsar.errors import UsageError
+from fsar.settings import CheckedSettings, Range, choices_of, type_hints
 
-MAX_POINTS = 1024
-MAX_VIEWS = 32
 DEFAULT_PROMPTS = (
     "a photo of {}",
     "a video of a person doing {}",
@@ -20,28 +19,21 @@ DEFAULT_PROMPTS = (
 )
 """The papers' heads use the first. `fused` averages them all, since a name may be a noun or a verb."""
 
-CHOICES = {
-    "clip_crop": ("papers", "model"),
-    "tracker_precision": ("float32", "bfloat16"),
-    "sampling": ("semantic", "grid"),
-    "clustering": ("kmeans", "bipartite"),
-    "seeding": ("largest", "first"),
-    "decoder": ("pyav", "decord"),
-    "precision": ("float32", "bfloat16"),
-    "storage": ("float16", "int8"),
-}
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FeatureSettings:
+class FeatureSettings(CheckedSettings):
     """The defaults are the `paper` preset. docs/extraction.md describes each setting."""
 
-    frames: int = 8
+    frames: Annotated[int, Range(4, 64)] = 8
     dino: str = "facebook/dinov2-base"
     clip: str = "ViT-B/16"
     clip_weights: Path | None = None
-    clip_tokens: int = 0
-    clip_crop: str | None = None
+    clip_tokens: Annotated[int, Range(0, 48)] = 0
+    clip_crop: Literal["papers", "model"] | None = None
     """None: as the cache has it for this model, or else the papers' for OpenAI's CLIP and the model's own."""
     prompt: tuple[str, ...] | None = None
     """Templates for the class names. None: as the cache has them, or else `DEFAULT_PROMPTS`."""
@@ -50,40 +42,30 @@ class FeatureSettings:
     """Further encoders, each by its registered name or as FILE.py:Class."""
     tracker: str = "cotracker"
     tracker_weights: Path | None = None
-    tracker_precision: str = "float32"
+    tracker_precision: Literal["float32", "bfloat16"] = "float32"
     tracks_from: Path | None = None
-    points: int = 256
-    clusters: int = 16
-    sampling: str = "semantic"
-    clustering: str = "kmeans"
-    seeding: str = "largest"
-    decoder: str = "pyav"
-    storage: str = "float16"
-    precision: str | None = None
+    points: Annotated[int, Range(1, 1024)] = 256
+    clusters: Annotated[int, Range(1, 256)] = 16
+    sampling: Annotated[str, Literal["semantic", "grid"]] = "semantic"
+    clustering: Literal["kmeans", "bipartite"] = "kmeans"
+    seeding: Literal["largest", "first"] = "largest"
+    decoder: Literal["pyav", "decord"] = "pyav"
+    storage: Literal["float16", "int8"] = "float16"
+    precision: Annotated[str | None, Literal["float32", "bfloat16"]] = None
     """Of the encoders. None: as the cache has it, or for a new cache as suits the hardware."""
-    views: int | None = None
+    views: Annotated[int | None, Range(0, 32)] = None
     """None: as many as the cache has."""
 
+    name_in_errors = staticmethod(flag)
+
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in (*choices, None):
-                raise UsageError(f"{flag(name)} is {value!r}; choose from {', '.join(choices)}.")
+        super().__post_init__()
         for name in ("prompt", "encoder"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else value and tuple(value))
         for template in self.prompt or ():
             if "{}" not in template:
                 raise UsageError(f"--prompt is {template!r}. Put {{}} where the name of the class goes.")
-        limits = {
-            "frames": (4, 64),
-            "points": (1, MAX_POINTS),
-            "clusters": (1, 256),
-            "views": (0, MAX_VIEWS),
-            "clip_tokens": (0, 48),
-        }
-        for name, (low, high) in limits.items():
-            if (value := getattr(self, name)) is not None and not low <= value <= high:
-                raise UsageError(f"{flag(name)} is {value}; it must be from {low} to {high}.")
         if self.tracks_from and self.sampling == "grid":
             raise UsageError(
                 "Published tracks are of semantic points: leave out --sampling or --tracks-from."
@@ -107,10 +89,7 @@ class FeatureSettings:
         return self.sampling == "semantic" and self.tracks_from is None
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
+CHOICES = {name: choices_of(hint) for name, hint in type_hints(FeatureSettings).items()}
 PRESETS = {
     "paper": FeatureSettings(),
     "lite": FeatureSettings(

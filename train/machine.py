@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 import psutil
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from fsar.errors import FsarError
 from fsar.hardware import out_of_memory as out_of_memory
 from fsar.hardware import pick_device, pick_precision, release_memory
-from fsar.train.settings.parsing import check_at_least
+from fsar.settings import CheckedSettings, Range
 
 _Result = TypeVar("_Result")
 
@@ -25,16 +25,13 @@ _CGROUP_FILES = {  # the controller as /proc/self/cgroup names it: its folder, l
 
 
 @dataclass(frozen=True, kw_only=True)
-class MachineSettings:
+class MachineSettings(CheckedSettings):
     """These may change when a run is resumed or scored."""
 
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    memory: float | None = None
+    memory: Annotated[float | None, Range(0)] = None
     """The GiB of features that may be kept in memory; 0 streams them. None: half of what a step leaves."""
-
-    def __post_init__(self) -> None:
-        check_at_least(0, memory=self.memory)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,6 @@ from fsar.train.data.layer_choice import (
 )
 from fsar.train.data.loader import VideoLoader
 from fsar.train.data.points import POINT_AXIS
-from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.machine import Machine
 from fsar.train.runs import Run
@@ -29,7 +28,7 @@ from fsar.train.settings.run_settings import Settings
 
 
 def layers_for(cache: Cache, settings: Settings) -> Layers:
-    wanted = wanted_layers(METHODS[settings.method], settings.head, settings.layers)
+    wanted = wanted_layers(settings.head_class, settings.head, settings.layers)
     return choose_layers(cache, wanted, settings.layers.variant)
 
 
@@ -37,7 +36,7 @@ def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: 
     """What the head is built for: the shapes of the cache's arrays, cut to its `points`."""
     points = getattr(settings.head, "points", None)
     shapes = {}
-    for name in METHODS[settings.method].reads(settings.head):
+    for name in settings.head_class.reads(settings.head):
         layer = layers[kind_of(name)]
         if name == "text":
             continue
@@ -72,7 +71,7 @@ class Model:
         """The untrained head for these training classes. Its weights depend on the seed alone."""
         with machine.session():
             machine.seed(derive_seed(settings.training.seed, "start"))
-            head = METHODS[settings.method](settings.head, inputs_for(cache, layers, settings, len(classes)))
+            head = settings.head_class(settings.head, inputs_for(cache, layers, settings, len(classes)))
         head.to(machine.device)
         return cls(
             method=settings.method,

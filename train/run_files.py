@@ -35,6 +35,8 @@ class Record:
     shapes: dict[str, list[int]]
     code: str | None = None
     """A hash of the code of a head of one's own."""
+    origin: str | None = None
+    """Where that head was, as `FILE.py:Class`. It is shown to the user, and never imported."""
 
 
 class _Plan(BaseModel, strict=True):

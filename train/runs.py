@@ -2,9 +2,10 @@
 
 import fcntl
 import json
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from fsar.code_hash import code_hash, is_built_in
-from fsar.errors import FsarError
+from fsar.errors import FsarError, UsageError
 from fsar.files import PARTIAL
 from fsar.stores.location import Folder
 from fsar.terminal import fsar_command
@@ -24,6 +25,7 @@ from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.machine import out_of_memory
 from fsar.train.run_files import Curve, Record
+from fsar.train.settings.methods import Method, MethodChoice, find_method
 from fsar.train.settings.run_settings import Settings, resolve
 
 FORMAT = 1
@@ -50,15 +52,36 @@ class DamagedRunError(FsarError):
 class Run:
     path: Path
     record: Record
+    given: Method | None = None
+    """The head that the user named for this run."""
+
+    @property
+    def definition(self) -> Method:
+        """The head that was named, or else the built-in or registered one. Nothing is imported for it."""
+        if self.given:
+            return replace(self.given, name=self.method)
+        if self.method not in METHODS:
+            raise FsarError(
+                f"{self.path} is a run of the head {self.method!r}, which is not built in, and fsar runs no "
+                f"code that you have not named. Add --method {shlex.quote(self._origin)} (in Python, "
+                f"method={self._origin!r}), with the path at which that head's file is now."
+            )
+        return find_method(self.method)
+
+    @property
+    def _origin(self) -> str:
+        return self.record.origin or "FILE.py:Class"
+
+    def is_of(self, method: Method) -> bool:
+        """Whether this is the run's head, wherever its file is now and whether or not it was edited."""
+        if is_built_in(method.head_class) or is_built_in(METHODS.get(self.method)):
+            return method.name == self.method
+        same_class = self._origin.endswith(f":{method.head_class.__name__}")
+        return method.name == self.method or same_class or self.record.code == code_hash(method.head_class)
 
     @property
     def settings(self) -> Settings:
-        if self.method not in METHODS:
-            raise FsarError(
-                f"{self.path} is a run of the head {self.method!r}, which this process does not know. Use it "
-                "from Python, after importing the module that registers that head."
-            )
-        return resolve(self.record.settings)
+        return resolve(self.record.settings | {"method": self.definition})
 
     @property
     def method(self) -> str:
@@ -104,14 +127,14 @@ class Run:
                 f"The run {self.path} has no weights yet. Resume it with {self._training_command()}."
             )
         with torch.random.fork_rng(devices=[]):
-            head = METHODS[settings.method](settings.head, self.inputs)
+            head = settings.head_class(settings.head, self.inputs)
         with self.reading(WEIGHTS, _TRAIN_ELSEWHERE):
             head.load_state_dict(weights)
         return head.to(device).eval()
 
     def require_same_code(self) -> None:
         """Refuse a head of one's own that has been edited since it was trained."""
-        if self.record.code not in (None, code_hash(METHODS[self.method])):
+        if self.record.code not in (None, code_hash(self.definition.head_class)):
             raise FsarError(
                 f"The code of the head {self.method!r} has changed since {self.path} was trained. Undo the "
                 f"edit, or {_TRAIN_ELSEWHERE}. If the edit cannot change what the head computes, set "
@@ -200,18 +223,36 @@ class Run:
         )
 
     def _training_command(self) -> str:
-        if is_built_in(METHODS.get(self.method)):
-            return f"`{fsar_command('train', '--cache', self.record.cache, '--out', self.path)}`"
-        return f"`fsar.train_head({self.record.cache!r}, {str(self.path)!r})`"
+        method = () if is_built_in(METHODS.get(self.method)) else ("--method", self._origin)
+        return f"`{fsar_command('train', '--cache', self.record.cache, '--out', self.path, *method)}`"
 
 
 def is_run(path: str | Path) -> bool:
     return (Path(path).expanduser() / RECORD).is_file()
 
 
-def open_run(path: str | Path) -> Run:
-    """Open a run folder, finished or not."""
-    path = Path(path).expanduser()
+def open_run(path: str | Path | Run, method: MethodChoice | None = None) -> Run:
+    """Open a run folder, finished or not. `method` names its head, if that is not built in or registered."""
+    (run,) = open_runs([path], [] if method is None else [method])
+    return run
+
+
+def open_runs(paths: Iterable[str | Path | Run], methods: Iterable[MethodChoice] = ()) -> list[Run]:
+    """Open several runs, and give each the one of `methods` that it was trained with."""
+    runs = [each if isinstance(each, Run) else _read_run(Path(each).expanduser()) for each in paths]
+    found = [find_method(each) for each in methods]
+    for method in found:
+        if not any(run.is_of(method) for run in runs):
+            actual = "; ".join(f"{run.path} is a run of {run.method}" for run in runs)
+            raise UsageError(f"{actual}, not {method.name}. Correct --method, or leave it out.")
+    for index, run in enumerate(runs):
+        if fitting := list(filter(run.is_of, found)):  # two files may have classes of the same name
+            best = max(fitting, key=lambda each: code_hash(each.head_class) == run.record.code)
+            runs[index] = replace(run, given=best)
+    return runs
+
+
+def _read_run(path: Path) -> Run:
     try:
         value = json.loads((path / RECORD).read_bytes()) if is_run(path) else None
         if not isinstance(value, dict) or value.pop("kind", None) != "fsar-run":

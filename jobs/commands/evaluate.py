@@ -42,7 +42,10 @@ protocol_options = options(
 @click.argument("run", required=False, type=click.Path(path_type=Path))
 @cache_option
 @click.option(
-    "--method", metavar="NAME", help="Without a run: fused, clip-freeze, dino-freeze or clip-zero-shot."
+    "--method",
+    metavar="NAME",
+    help="Without a run, a method that needs no training: fused, clip-freeze, dino-freeze or "
+    "clip-zero-shot. Name your own head, with or without a run, as FILE.py:Class or MODULE:Class.",
 )
 @protocol_options
 @click.option("--by-class", is_flag=True, help="Also give each class's accuracy.")
@@ -83,11 +86,17 @@ def evaluate(
 @click.argument("a")
 @click.argument("b")
 @cache_option
+@click.option(
+    "--method",
+    multiple=True,
+    metavar="FILE.py:Class",
+    help="The head of a run of your own head; may be repeated.",
+)
 @protocol_options
 @machine_options
 @json_option
 def compare(a: str, b: str, cache: str, as_json: bool, **flags: Any) -> None:
-    """Give A's accuracy less B's on the same episodes, with its interval.
+    """Give A's accuracy minus B's on the same episodes, with its interval.
 
     Each is a run folder, or a method that needs no training.
     """

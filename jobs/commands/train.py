@@ -29,11 +29,11 @@ head_options = options(
 def given_settings(
     config: Path | None, assignments: tuple[str, ...], flags: dict[str, Any]
 ) -> dict[str, Any]:
-    """The file's settings, under those of --set, under those of the plain flags."""
-    from fsar.train.settings.parsing import parse_assignments, read_config
+    """The plain flags win over --set, which wins over the --config file."""
+    from fsar.train.settings.parsing import merge, parse_assignments, read_config
 
     given = {key: value for key, value in flags.items() if value is not None}
-    return (read_config(config) if config else {}) | parse_assignments(assignments) | given
+    return merge(read_config(config) if config else {}, parse_assignments(assignments), given)
 
 
 @click.command(cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
@@ -41,7 +41,8 @@ def given_settings(
 @click.option(
     "--method",
     metavar="NAME",
-    help="fused (the default), trokens, tats, mvp-shot, clip-fsar, clip-freeze, dino-freeze, clip-zero-shot.",
+    help="fused (the default), trokens, tats, mvp-shot, clip-fsar, clip-freeze, dino-freeze, "
+    "clip-zero-shot, or your own head as FILE.py:Class or MODULE:Class.",
 )
 @click.option("--out", type=click.Path(path_type=Path), metavar="RUN", help="[default: a folder under runs/]")
 @click.option(

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from fsar.errors import UsageError
 from fsar.train.evaluation.evaluate import Protocol
-from fsar.train.settings.parsing import build, check_name, field_names, read_config, with_plain_keys
+from fsar.train.settings.parsing import build, check_name, field_names, read_config, settings_in_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +79,14 @@ def read_sweep(path: str | Path) -> Sweep:
         raise UsageError(f"In the sweep {path}: {error}") from error
     return replace(
         sweep,
-        settings=with_plain_keys(sweep.settings),
-        row=[replace(row, settings=with_plain_keys(row.settings)) for row in sweep.row],
+        settings=settings_in_file(sweep.settings, path),
+        row=[replace(row, settings=settings_in_file(row.settings, path)) for row in sweep.row],
         data=[
-            replace(each, cache=each.cache or f"stores/{each.name}", settings=with_plain_keys(each.settings))
+            replace(
+                each,
+                cache=each.cache or f"stores/{each.name}",
+                settings=settings_in_file(each.settings, path),
+            )
             for each in sweep.data
         ],
     )

@@ -24,12 +24,11 @@ from fsar.train.evaluation.evaluate import EPISODES, Protocol
 from fsar.train.evaluation.results import Score, percent
 from fsar.train.fit.plan import fingerprint
 from fsar.train.fit.training import RUNS, TrainingJob
-from fsar.train.heads import METHODS
 from fsar.train.machine import MachineSettings
 from fsar.train.model import inputs_for
 from fsar.train.runs import is_run, open_run
-from fsar.train.settings.parsing import check_name, convert, field_names, with_plain_keys
-from fsar.train.settings.run_settings import DEFAULT_METHOD, resolve, setting_names, with_recipe
+from fsar.train.settings.parsing import check_name, convert, field_names, merge, with_plain_keys
+from fsar.train.settings.run_settings import resolve, setting_names, with_recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +96,7 @@ def plan_sweep(
             try:
                 if cache is None:
                     resolved = resolve(values)
-                    wanted = wanted_layers(METHODS[resolved.method], resolved.head, resolved.layers)
+                    wanted = wanted_layers(resolved.head_class, resolved.head, resolved.layers)
                     commands[extraction(wanted)] = None
                     continue
                 changed = sorted(overrides.keys() - set(field_names(MachineSettings)))
@@ -142,12 +141,12 @@ def _replaced_data(sweep: Sweep, caches: Sequence[str | Path]) -> list[SweepData
 
 def _row_settings(sweep: Sweep, data: SweepData, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Each row's settings. One that is given for all rows reaches those whose method has it."""
-    shared = sweep.settings | data.settings
+    shared = merge(sweep.settings, data.settings)
     rows, known = [], set()
     for row in sweep.row:
-        values = shared | row.settings | dict(overrides)
-        method = values.get("method") or with_recipe(values).get("method", DEFAULT_METHOD)
-        names = setting_names(method)
+        values = merge(shared, row.settings, overrides)
+        values["method"] = with_recipe(values)["method"]  # with its class, which Ray sends to the workers
+        names = setting_names(values["method"])
         known.update(names)
         rows.append({key: value for key, value in values.items() if key in names or key in row.settings})
     for key in (*shared, *overrides):
@@ -158,7 +157,7 @@ def _row_settings(sweep: Sweep, data: SweepData, overrides: Mapping[str, Any]) -
 def _tasks(
     sweep: Sweep, cache: Cache, values: dict[str, Any], parent: Path, progress: bool
 ) -> Iterable[tuple[TrainingJob, SweepTask]]:
-    apart = sweep.run_for_each_shots and METHODS[resolve(values).method].trainable
+    apart = sweep.run_for_each_shots and resolve(values).head_class.trainable
     parts = [(shots,) for shots in sweep.protocol.shots] if apart else [sweep.protocol.shots]
     for index, (seed, shots) in enumerate(product(sweep.seeds, parts)):
         settings = ({"shots": shots[0]} if apart else {}) | values | {"seed": seed}
@@ -167,7 +166,7 @@ def _tasks(
         protocol.check(pool)
         if index == 0:  # some settings are checked only against the features
             inputs = inputs_for(cache, job.layers, job.settings, len(job.plan.train.classes))
-            METHODS[job.settings.method](job.settings.head, inputs)
+            job.settings.head_class(job.settings.head, inputs)
         digest = hashlib.sha256(f"{protocol} {fingerprint(cache, pool)}".encode()).hexdigest()
         yield (
             job,

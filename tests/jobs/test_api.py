@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import fsar
+from fsar.cli import main
 from fsar.jobs.commands.extract import extract_command
 from fsar.pipeline.settings import FeatureSettings
 from tests.factories.videos import moving_texture, write_video
@@ -24,7 +25,7 @@ runpy.run_path("script.py", run_name="__main__")
 """
 
 
-def test_the_manuals_examples_run_as_one_script_without_a_main_guard(tiny, tmp_path):
+def test_the_manuals_examples_run_as_one_script_without_a_main_guard(tiny, tmp_path, monkeypatch):
     actions = {"train": ["run", "sit", "jump"], "val": ["kick", "throw"], "test": ["wave", "clap"]}
     seeds = iter(range(100))
 
@@ -38,6 +39,9 @@ def test_the_manuals_examples_run_as_one_script_without_a_main_guard(tiny, tmp_p
         clip(f"{path}.mp4")
     clip("long.mp4", 30)
     examples = re.findall(r"^```python\n(.*?)^```", MANUAL.read_text(), re.DOTALL | re.MULTILINE)
+    (own_file,) = (each for each in examples if each.startswith("# my_head.py"))
+    examples.remove(own_file)
+    (tmp_path / "my_head.py").write_text(own_file)
     (tmp_path / "script.py").write_text("\n".join(['print("started")', *examples]))
     models = {name: getattr(tiny, name) for name in ("dino", "clip", "points", "clusters")}
 
@@ -59,6 +63,9 @@ def test_the_manuals_examples_run_as_one_script_without_a_main_guard(tiny, tmp_p
     with pytest.raises(fsar.FsarError, match="mean-frame"):  # it is not registered in this process
         fsar.Classifier(own)
     assert "--preset lite" in fsar.open_cache(tmp_path / "cache").extract_command()
+    monkeypatch.chdir(tmp_path)
+    (command,) = re.findall(r"^```sh\nfsar (.*)", MANUAL.read_text(), re.MULTILINE)
+    assert "Sharper, test, 2-way" in CliRunner().invoke(main, command).stdout
 
 
 def test_importing_fsar_and_its_commands_loads_no_torch():

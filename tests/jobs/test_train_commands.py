@@ -63,7 +63,7 @@ def test_compare_prints_the_difference(fsar):
         ("train --set rate", 2, "key=value"),
         ("train --device gpu7", 2, "gpu7"),
         ("train --method tats", 1, "--sampling grid"),
-        ("train --set passes=1e308", 2, "at most 1,000,000"),
+        ("train --set passes=1e308", 2, "from 0 to 1,000,000"),
         ("eval clip-freeze", 2, "--method clip-freeze"),
         ("eval nowhere", 1, "not a run"),
         ("eval --method fused --ways 7-5", 2, "rising range"),

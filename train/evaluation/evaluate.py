@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from fsar.errors import UsageError
 from fsar.progress import Reporter
+from fsar.settings import CheckedSettings, Range
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.listing import SPLITS
+from fsar.terminal import fsar_command
 from fsar.train.data.episodes import EpisodePool
 from fsar.train.data.extraction_hints import plain
 from fsar.train.data.loader import is_one_file, pool_of
@@ -20,31 +22,29 @@ from fsar.train.fit.plan import class_digests
 from fsar.train.heads import METHODS
 from fsar.train.machine import Machine
 from fsar.train.model import Model, layers_for
-from fsar.train.runs import Run, is_run, open_run
-from fsar.train.settings.parsing import check_at_least, check_name, field_names, with_plain_keys
-from fsar.train.settings.run_settings import TrainSettings, resolve
+from fsar.train.runs import Run, is_run, open_run, open_runs
+from fsar.train.settings.methods import MethodChoice, is_import_path
+from fsar.train.settings.parsing import check_name, field_names, with_plain_keys
+from fsar.train.settings.run_settings import ALIASES, TrainSettings, resolve, with_recipe
 
 EPISODES = 10_000
-MAX_EPISODES = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Protocol:
+class Protocol(CheckedSettings):
     """The episodes to score: every pair of `ways` and `shots`, with one query a class."""
 
     split: str = "test"
-    ways: tuple[int, ...] = (5,)
-    shots: tuple[int, ...] = (1, 5)
-    episodes: int = EPISODES
-    seed: int = 0
+    ways: Annotated[tuple[int, ...], Range(2)] = (5,)
+    shots: Annotated[tuple[int, ...], Range(1)] = (1, 5)
+    episodes: Annotated[int, Range(1, 10_000_000)] = EPISODES
+    seed: Annotated[int, Range(0)] = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_name(self.split, SPLITS, "a split")
-        check_at_least(2, ways=min(self.ways, default=0))
-        check_at_least(1, shots=min(self.shots, default=0), episodes=self.episodes)
-        check_at_least(0, seed=self.seed)
-        if self.episodes > MAX_EPISODES:
-            raise UsageError(f"The setting episodes must be at most {MAX_EPISODES:,}, not {self.episodes:,}.")
+        for name in ("ways", "shots"):
+            self.expect(name, bool(getattr(self, name)), "one or more numbers")
 
     def check(self, pool: EpisodePool) -> None:
         pool.check(max(self.ways), max(self.shots))
@@ -54,7 +54,7 @@ def evaluate(
     run: Run | str | Path | None,
     cache: Cache | str | Path,
     *,
-    method: str | None = None,
+    method: MethodChoice | None = None,
     split: str = "test",
     ways: int | Iterable[int] = 5,
     shots: int | Iterable[int] = (1, 5),
@@ -65,6 +65,7 @@ def evaluate(
 ) -> list[Score]:
     """Score a run, or with `run` None a `method` that needs no training, for each of `ways` and `shots`.
 
+    With a run of your own head, `method` names that head.
     `settings` are the machine's (device, precision), `variant`, and without a run the method's own.
     """
     protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
@@ -76,10 +77,11 @@ def evaluate(
 
 
 def compare(
-    a: Run | str | Path,
-    b: Run | str | Path,
+    a: Run | Path | MethodChoice,
+    b: Run | Path | MethodChoice,
     cache: Cache | str | Path,
     *,
+    method: MethodChoice | Sequence[MethodChoice] = (),
     split: str = "test",
     ways: int | Iterable[int] = 5,
     shots: int | Iterable[int] = (1, 5),
@@ -88,20 +90,21 @@ def compare(
     settings: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> list[Comparison]:
-    """The accuracy of `a` less that of `b` on the same episodes. Each is a run or an untrained method's name.
+    """The accuracy of `a` minus that of `b` on the same episodes. Each is a run or an untrained method.
 
-    `settings` are the machine's.
+    `method` names the heads of runs of your own heads. `settings` are the machine's.
     """
     protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
     cache, values, reporter = opened(cache), with_plain_keys(settings or {}), Reporter(progress)
-    models = []
-    for side in (a, b):
-        if isinstance(side, str) and not is_run(side) and not Path(side).exists() and "/" not in side:
-            check_name(side, METHODS, "a run folder or a method")
-        if isinstance(side, str) and side in METHODS and not is_run(side):
-            models.append(_load(None, cache, values | {"method": side}, reporter))
-        else:
-            models.append(_load(side, cache, values, reporter))
+    folders = {index: run for index, side in enumerate((a, b)) if (run := _as_run(side)) is not None}
+    heads = [method] if isinstance(method, str) or not isinstance(method, Sequence) else method
+    if heads and not folders:
+        raise UsageError("--method names the head of a run, and neither A nor B is a run. Leave it out.")
+    runs = dict(zip(folders, open_runs(folders.values(), heads), strict=True))
+    models = [
+        _load(runs.get(index), cache, values if index in runs else values | {"method": side}, reporter)
+        for index, side in enumerate((a, b))
+    ]
     pool = pool_of(cache, split, [name for model in models for name in model.layers.values()])
     first, second = (list(score_model(model, pool, protocol, reporter)) for model in models)
     comparisons = []
@@ -166,6 +169,17 @@ def opened(cache: Cache | str | Path) -> Cache:
     return cache if isinstance(cache, Cache) else open_cache(cache)
 
 
+def _as_run(side: Run | Path | MethodChoice) -> Run | str | Path | None:
+    """None for a method. A run folder wins over a method of the same name."""
+    if not isinstance(side, str):
+        return side if isinstance(side, Run | Path) else None
+    if not is_run(side) and (side in METHODS or is_import_path(side)):
+        return None
+    if not Path(side).exists() and "/" not in side:
+        check_name(side, METHODS, "a run folder or a method")
+    return side
+
+
 def _load(
     run: Run | str | Path | None, cache: Cache | str | Path, values: dict[str, Any], reporter: Reporter
 ) -> Model:
@@ -174,22 +188,21 @@ def _load(
         if "method" not in values:
             raise UsageError(f"Name a run folder, or with --method one that needs no training: {ready}.")
         settings = resolve(values)
-        if METHODS[settings.method].needs_training or getattr(settings.head, "tune_clip", False):
+        if settings.head_class.needs_training or getattr(settings.head, "tune_clip", False):
+            command = fsar_command("train", "--method", settings.definition.origin or settings.method)
             raise UsageError(
-                f"{settings.method} has to be trained first: run `fsar train --method {settings.method}` and "
+                f"{settings.method} has to be trained first: run `{command}` and "
                 f"name its run folder. These need no run, unless they tune CLIP: {ready}."
             )
-        _refuse(values, field_names(TrainSettings), "is a setting of training, and nothing is trained here")
+        unused = [key for key in (*field_names(TrainSettings), *ALIASES) if not hasattr(settings.head, key)]
+        _refuse(values, unused, "is a setting of training, and nothing is trained here")
         cache = opened(cache)
         return Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
-    if not isinstance(run, Run):
-        if str(run) in METHODS and not is_run(run):
-            raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")
-        run = open_run(run)
-    if (method := values.get("method", run.method)) != run.method:
-        raise UsageError(f"{run.path} is a run of {run.method}, not {method}. Name a run or a --method.")
-    recorded = run.settings.flat()
-    settings = resolve(recorded | values)
+    if isinstance(run, str | Path) and not is_run(run) and (str(run) in METHODS or is_import_path(str(run))):
+        raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")
+    run = open_run(run, values.get("method"))
+    values = with_recipe(values | {"method": run.definition})
+    recorded, settings = run.settings.flat(), run.settings.updated(values)
     fixed = [key for key, value in settings.flat().items() if value != recorded[key] and key != "variant"]
     _refuse(values, fixed, f"was fixed when {run.path} was trained")
     variant = settings.layers.variant if "variant" in values else None

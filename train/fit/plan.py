@@ -11,7 +11,6 @@ from fsar.stores.cache import Cache
 from fsar.train.data.episodes import EpisodePool, derive_seed
 from fsar.train.data.layer_choice import Layers
 from fsar.train.data.loader import pool_of, rows_of
-from fsar.train.heads import METHODS
 from fsar.train.settings.run_settings import Settings, TrainSettings
 
 WAYS = 5
@@ -57,7 +56,7 @@ class Plan:
 def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
     """Plan from the training and validation splits alone, and refuse episodes that they cannot fill."""
     training = settings.training
-    if not METHODS[settings.method].trainable:
+    if not settings.head_class.trainable:
         note = f"{settings.method} has nothing to train, so it is only scored."
         return Plan(train=EpisodePool.of("train", []), val=None, steps=0, ways=0, queries=0, notes=(note,))
     train = pool_of(cache, "train", layers.values())

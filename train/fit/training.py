@@ -22,12 +22,12 @@ from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.evaluate import Protocol, opened, score_model
 from fsar.train.fit.loop import Loop
 from fsar.train.fit.plan import WAYS, Plan, fingerprint, make_plan
-from fsar.train.heads import METHODS
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model, inputs_for, layers_for
 from fsar.train.run_files import Record
 from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
-from fsar.train.settings.parsing import field_names
+from fsar.train.settings.methods import Method
+from fsar.train.settings.parsing import field_names, merge
 from fsar.train.settings.run_settings import Settings, resolve, with_recipe
 
 RUNS = Path("runs")
@@ -43,12 +43,14 @@ def train(
 ) -> Run:
     """Train, or resume, and score on the test classes. A finished run is returned as it is.
 
-    Settings come in `settings` or as keywords: `train(cache, method="trokens", steps=500)`. Without `out`,
-    the folder is under `runs/` and named after the settings and the data. An existing run supplies the
-    settings that are not given, and refuses any that differ from its own. A run whose weights or checkpoint
-    are damaged is trained again from the start.
+    Settings come in `settings` or as keywords: `train(cache, method="trokens", steps=500)`. `method` may also
+    be a class, `FILE.py:Class` or `MODULE:Class`.
+
+    Without `out`, the folder is under `runs/` and named after the settings and the data. An existing run
+    supplies the settings that are not given, and refuses any that differ from its own. A run whose weights
+    or checkpoint are damaged is trained again from the start.
     """
-    job, reporter = TrainingJob(cache, {**(settings or {}), **more}, out), Reporter(progress)
+    job, reporter = TrainingJob(cache, merge(settings or {}, more), out), Reporter(progress)
     run = job.run(reporter)
     job.test(run, reporter)
     return run
@@ -74,7 +76,9 @@ class TrainingJob:
         )
         self.plan: Plan = make_plan(cache, self.layers, self.settings)
         self.record = self._record()
-        self.path = parent / _folder_name(self.record) if out is None else Path(out).expanduser()
+        self.path = (
+            parent / _folder_name(self.record, self.settings) if out is None else Path(out).expanduser()
+        )
 
     @cached_property
     def machine(self) -> Machine:
@@ -86,12 +90,12 @@ class TrainingJob:
     def run(self, reporter: Reporter) -> Run:
         """Train what is left, without reading the test classes."""
         if is_run(self.path) and (run := open_run(self.path)).finished and not run.damage():
-            self._require_same(run)
+            run = self._checked(run)
             reporter.say(f"{self.path} is already trained.")
             return run
         model, plan = self.model(), self.plan  # a head that cannot be built leaves no folder
-        with hold_run(self.path, self.record) as run:
-            self._require_same(run)
+        with hold_run(self.path, self.record) as held:
+            run = self._checked(held)
             if damage := run.damage():
                 folder = run.set_aside()
                 reporter.say(f"{damage} The run is trained again, and its old files are now in {folder}.")
@@ -99,7 +103,7 @@ class TrainingJob:
                 return run
             for note in plan.notes:
                 reporter.say(note)
-            if METHODS[model.method].trainable:
+            if model.head.trainable:
                 if not model.parameters:
                     reporter.say(f"With these settings {model.method} has no weights to train.")
                     plan = replace(plan, steps=0)
@@ -137,11 +141,14 @@ class TrainingJob:
             data=fingerprint(cache, plan.train, plan.val),
             layers={kind: dict(settings) for kind, settings in inputs.layers.items()},
             shapes={name: list(shape) for name, shape in inputs.shapes.items()},
-            code=code_hash(METHODS[self.settings.method]),
+            code=code_hash(self.settings.head_class),
+            origin=self.settings.definition.origin,
         )
 
-    def _require_same(self, run: Run) -> None:
-        have, want = _identity(run.record), _identity(self.record)
+    def _checked(self, run: Run) -> Run:
+        """The run with this job's head. A run of other settings, code or data is refused."""
+        run = _with_head(run, self.settings.definition)
+        have, want = _identity(run.record, run.settings), _identity(self.record, self.settings)
         if have["settings"] != want["settings"]:
             raise _other_run(run, schema.differences(have["settings"], want["settings"]))
         run.require_same_code()
@@ -151,21 +158,26 @@ class TrainingJob:
                 f"{self.cache.location} has now. Choose another --out, or score the run on this "
                 f"cache with `{fsar_command('eval', run.path, '--cache', self.cache.location)}`."
             )
+        return run
+
+
+def _with_head(run: Run, method: Method) -> Run:
+    if not run.is_of(method):
+        raise _other_run(run, f"method is {run.method}, not {method.name}")
+    return open_run(run, method)
 
 
 def _resumed(run: Run, values: Mapping[str, Any]) -> Settings:
     """The run's own settings on this machine, if `values` agree with them."""
-    recorded = run.settings.flat()
     named = "method" in values or "/" in str(values.get("recipe"))
-    given = with_recipe(values if named else {"method": run.method, **values})
-    if given.get("method", run.method) != run.method:
-        raise _other_run(run, f"method is {run.method}, not {resolve(given).method}")
-    wanted = resolve(recorded | given).flat()
+    given = with_recipe(values if named else {"method": run.definition, **values})
+    settings = _with_head(run, given["method"]).settings
+    recorded, wanted = settings.flat(), settings.updated(given).flat()
     worked_out = {key: run.record.plan[key] for key in ("steps", "ways", "queries") if recorded[key] is None}
     have = recorded | {key: value for key, value in worked_out.items() if wanted[key] is not None}
     if have != wanted:
         raise _other_run(run, schema.differences(have, wanted))
-    return resolve(recorded | {key: given[key] for key in field_names(MachineSettings) if key in given})
+    return settings.updated({key: given[key] for key in field_names(MachineSettings) if key in given})
 
 
 def _other_run(run: Run, difference: str) -> FsarError:
@@ -175,19 +187,19 @@ def _other_run(run: Run, difference: str) -> FsarError:
     )
 
 
-def _identity(record: Record) -> dict[str, Any]:
+def _identity(record: Record, settings: Settings) -> dict[str, Any]:
     """All that decides a run's weights, besides the code of its head."""
     return {
-        "settings": resolve(record.settings).flat(),
+        "settings": settings.flat(),
         # Any run can score int8 patches, say, but they train to other weights.
-        "layers": {kind: schema.essential(settings) for kind, settings in record.layers.items()},
+        "layers": {kind: schema.essential(each) for kind, each in record.layers.items()},
         "data": record.data,
         "views": record.plan["views"],
     }
 
 
-def _folder_name(record: Record) -> str:
-    identity = _identity(record) | ({"code": record.code} if record.code else {})
+def _folder_name(record: Record, settings: Settings) -> str:
+    identity = _identity(record, settings) | ({"code": record.code} if record.code else {})
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     return re.sub(r"[^\w.-]+", "-", f"{record.dataset}-{record.settings['method']}-{digest[:8]}")
 

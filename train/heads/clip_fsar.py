@@ -1,11 +1,12 @@
 """CLIP-FSAR (Wang et al., IJCV 2023): prototypes modulated by their class names."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
+from fsar.settings import Range
 from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
 from fsar.train.heads.frame_matching import FrameMatching, MatchingSettings
@@ -16,14 +17,13 @@ from fsar.train.parts.transformer import FeedForward, SelfAttention
 class ClipFsarSettings(NameLossSettings, MatchingSettings):
     """The released model's by default."""
 
-    heads: int = 8
+    heads: Annotated[int, Range(1)] = 8
     dropout: float = 0.2
     merge: Literal["before", "after"] = "before"
     """Whether a class's supports are averaged before the transformer layer or after it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.at_least(1, "heads")
         self.expect("dropout", 0 <= self.dropout < 1, "at least 0 and less than 1")
 
 

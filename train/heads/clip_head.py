@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fsar.settings import Range
 from fsar.train.heads.base import Embedding, Features, Head, Inputs
 from fsar.train.parts.clip_tail import ClipTail
 from fsar.train.parts.matching import cosines
@@ -28,12 +29,8 @@ class ClipSettings(HeadSettings):
 class NameLossSettings(ClipSettings):
     """With CLIP-FSAR's video-text loss."""
 
-    text_loss: float = 1.5
+    text_loss: Annotated[float, Range(0)] = 1.5
     """Its weight, w. It can only change the frames where CLIP is tuned."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0, "text_loss")
 
 
 class ClipHead(Head):

@@ -1,9 +1,11 @@
 """What the methods that match one sequence of frame embeddings have in common."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor
 
+from fsar.settings import Range
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.parts.matching import Match, Metric, MetricName, frame_distances, metric_named
 from fsar.train.parts.settings import HeadSettings
@@ -14,12 +16,8 @@ class MatchingSettings(HeadSettings):
     """How two sequences of frames are compared."""
 
     metric: MetricName = "otam"
-    smoothing: float = 0.5
+    smoothing: Annotated[float, Range(0.001)] = 0.5
     """OTAM's λ."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0.001, "smoothing")
 
     def distance(self) -> Metric:
         """The metric, as a function of frame distances."""

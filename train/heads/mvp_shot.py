@@ -1,9 +1,11 @@
 """MVP-Shot (Qu et al., 2024): multi-velocity progressive alignment."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from torch import Tensor
 
+from fsar.settings import Range
 from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
 from fsar.train.heads.frame_matching import MatchingSettings
@@ -15,13 +17,9 @@ from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
 class MvpShotSettings(NameLossSettings, VelocitySettings, MatchingSettings):
     """The paper's full model by default."""
 
-    heads: int = 8
+    heads: Annotated[int, Range(1)] = 8
     text_loss: float = 0.0
     """The paper has the episode's loss alone."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(1, "heads")
 
 
 class MvpShot(NameLossHead):

@@ -1,32 +1,10 @@
-"""What the settings of every head have in common."""
+"""The base class of every head's settings."""
 
-import math
-from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin
+from dataclasses import dataclass
 
-from fsar.errors import UsageError
+from fsar.settings import CheckedSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class HeadSettings:
-    """Flat, JSON-able fields, checked when made. A method with nothing to set uses this class itself."""
-
-    def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if get_origin(field.type) is tuple and isinstance(value, list):
-                object.__setattr__(self, field.name, tuple(value))
-            elif get_origin(field.type) is Literal:
-                choices = get_args(field.type)
-                self.expect(field.name, value in choices, "one of " + ", ".join(choices))
-
-    def expect(self, name: str, holds: bool, wanted: str) -> None:
-        """Refuse the setting `name` unless its condition holds."""
-        if not holds:
-            raise UsageError(f"The setting `{name}` is {getattr(self, name)!r}, but must be {wanted}.")
-
-    def at_least(self, least: float, *names: str) -> None:
-        """Refuse those of the settings that are given and are below `least`, or not finite."""
-        for name in names:
-            value = getattr(self, name)
-            self.expect(name, value is None or least <= value < math.inf, f"a number of at least {least}")
+class HeadSettings(CheckedSettings):
+    """Flat fields that JSON can hold. A head with nothing to set uses this class itself."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from torch import Tensor, nn
 
+from fsar.settings import Range
 from fsar.train.parts.alignment import Alignment
 from fsar.train.parts.motion import InterMotion, IntraMotion
 from fsar.train.parts.settings import HeadSettings
@@ -20,19 +21,18 @@ CPU_BATCH = 2**21
 class TransformerSettings(HeadSettings):
     """The space-time transformer."""
 
-    points: int | None = None
+    points: Annotated[int | None, Range(1)] = None
     """How many of the cached points to use; None for all."""
     block: Literal["released", "prose"] = "released"
     """The authors' released model, or their paper's: parallel attention and one-layer motion modules."""
-    depth: int = 1
-    width: int | None = None
+    depth: Annotated[int, Range(1)] = 1
+    width: Annotated[int | None, Range(1)] = None
     """None follows the patches."""
-    heads: int = 8
+    heads: Annotated[int, Range(1)] = 8
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.at_least(1, "points", "depth", "width", "heads")
-        self.expect("width", (self.width or 0) % self.heads == 0, f"a multiple of `heads`, {self.heads}")
+        self.expect("width", (self.width or 0) % self.heads == 0, f"a multiple of `heads` ({self.heads})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +43,9 @@ class TrajectorySettings(TransformerSettings):
     inter: bool = True
     descriptor: Literal["hod", "displacement"] = "hod"
     """What the intra-motion module reads."""
-    bins: int = 32
-    delta: int = 1
+    bins: Annotated[int, Range(2)] = 32
+    delta: Annotated[int, Range(1)] = 1
     """The frames between the two ends of a displacement."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(1, "delta")
-        self.at_least(2, "bins")
 
 
 class TrajectoryEncoder(nn.Module):

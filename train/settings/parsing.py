@@ -8,12 +8,13 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from fsar.errors import UsageError
+from fsar.settings import Range, type_hints
 
 T = TypeVar("T")
 
@@ -34,7 +35,24 @@ def read_config(path: str | Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read the settings in {path}: {' '.join(str(error).split())}.") from error
     if not isinstance(values, dict | None):
         raise UsageError(f"{path} must hold a table of settings, such as `steps = 100`.")
-    return with_plain_keys(values or {})
+    return settings_in_file(values or {}, path)
+
+
+def settings_in_file(values: Mapping[Any, Any], file: str | Path) -> dict[str, Any]:
+    """With plain keys, and with a `method = "FILE.py:Class"` taken relative to the file."""
+    values = with_plain_keys(values)
+    where, _, name = str(values.get("method")).rpartition(":")
+    if where.endswith(".py"):
+        values["method"] = f"{Path(file).parent / Path(where).expanduser()}:{name}"
+    return values
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Later layers win. Their keys also come last, so that a later `lr` wins over an earlier `rate`."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged = {key: value for key, value in merged.items() if key not in layer} | dict(layer)
+    return merged
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -43,7 +61,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals:
-            raise UsageError(f"--set takes key=value, such as --set rate=1e-4, not {assignment!r}.")
+            raise UsageError(f"--set takes key=value, such as --set lr=1e-4, not {assignment!r}.")
         values[key] = value.strip().strip("\"'")
     return with_plain_keys(values)
 
@@ -68,13 +86,14 @@ def field_names(kind: Any) -> list[str]:
 
 def build(kind: type[T], values: Mapping[str, Any]) -> T:
     """Make the dataclass `kind` from those of `values` that are its fields, converted to their types."""
-    hints = get_type_hints(kind)
+    hints = type_hints(kind)
     return kind(**{key: convert(key, values[key], hints[key]) for key in field_names(kind) if key in values})
 
 
 def convert(key: str, value: Any, hint: Any) -> Any:
     """`value` as the type `hint`. Text may be `none`, or a list such as `1,2` or `[1, 2]`."""
-    choices = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    plain = get_args(hint)[0] if get_origin(hint) is Annotated else hint
+    choices = get_args(plain) if get_origin(plain) in (Union, UnionType) else (plain,)
     given = value
     if value is None or (isinstance(value, str) and value.lower() in ("none", "null")):
         value = None if NoneType in choices else value
@@ -98,5 +117,5 @@ def convert(key: str, value: Any, hint: Any) -> Any:
 
 def check_at_least(least: float, **values: float | None) -> None:
     for key, value in values.items():
-        if value is not None and value < least:
-            raise UsageError(f"The setting {key} must be at least {least:g}, not {value:g}.")
+        if value is not None and value not in Range(least):
+            raise UsageError(f"The setting {key} must be {Range(least)}, not {value}.")

@@ -99,7 +99,7 @@ def test_a_score_depends_on_neither_the_querys_label_nor_other_queries(cache, tm
 def test_a_run_of_a_head_that_is_not_registered_says_so(cache, tmp_path, nearest_mean, monkeypatch):
     run = brief_run(cache, tmp_path, method=nearest_mean)
     monkeypatch.delitem(METHODS, nearest_mean)
-    with pytest.raises(FsarError, match="head 'nearest-mean', which this process does not know"):
+    with pytest.raises(FsarError, match="head 'nearest-mean', which is not built in"):
         evaluate(run.path, cache)
 
 
@@ -181,7 +181,7 @@ def test_a_class_whose_videos_all_failed_is_not_dropped(tmp_path):
         ({"method": "trokens"}, "has to be trained"),
         ({"method": "fused", "settings": {"rate": 1}}, "setting of training"),
         ({"method": "fused", "ways": 1}, "ways must be at least 2"),
-        ({"method": "fused", "episodes": 0}, "episodes must be at least 1"),
+        ({"method": "fused", "episodes": 0}, "episodes must be from 1"),
     ],
 )
 def test_wrong_use_without_a_run(cache, options, message):

@@ -190,5 +190,5 @@ def test_settings_survive_json_and_are_documented(method):
     ids=str,
 )
 def test_a_wrong_setting_is_refused_by_name(method, settings):
-    with pytest.raises(UsageError, match=f"`{next(iter(settings))}`"):
+    with pytest.raises(UsageError, match=f"setting `?{next(iter(settings))}"):
         build(method, **settings)

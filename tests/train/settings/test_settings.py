@@ -1,11 +1,12 @@
 import json
+from dataclasses import dataclass
 
 import pytest
 
 from fsar.errors import UsageError
 from fsar.train.fit.step import rate_factor
 from fsar.train.heads import METHODS
-from fsar.train.settings.parsing import field_names, parse_assignments, read_config
+from fsar.train.settings.parsing import field_names, merge, parse_assignments, read_config
 from fsar.train.settings.recipes import RECIPES
 from fsar.train.settings.run_settings import TrainSettings, resolve, setting_names
 
@@ -61,7 +62,7 @@ def test_a_file_gives_the_same_in_each_format(tmp_path, name, text):
         ({"rate": "nan"}, "finite"),
         ({"schedule": "linear"}, "'cosine' or 'steps'"),
         ({"milestones": [0.8, 0.4]}, "rising"),
-        ({"warmup": 100}, "share"),
+        ({"warmup": 100}, "from 0 to 1"),
         ({"recipe": "trokens/hmdb"}, "Did you mean 'trokens/hmdb51'"),
         ({"recipe": "hmdb51"}, "whose recipe"),
     ],
@@ -69,6 +70,26 @@ def test_a_file_gives_the_same_in_each_format(tmp_path, name, text):
 def test_a_wrong_setting_is_refused_with_the_reason(values, message):
     with pytest.raises(UsageError, match=message):
         resolve(values)
+
+
+def test_lr_is_the_rate_and_the_later_of_the_two_wins():
+    assert resolve({"lr": "1e-2", "clip-lr": 0}).flat() == resolve({"rate": 1e-2, "clip_rate": 0}).flat()
+    assert resolve({"recipe": "trokens/ssv2", "lr": 3}).training.rate == 3
+    assert resolve(merge({"lr": 1}, {"rate": 2}, {"lr": 3})).training.rate == 3
+    assert resolve(merge({"rate": 1}, {"lr": 2}, {"rate": 3})).training.rate == 3
+
+
+def test_a_head_keeps_its_own_lr_and_the_limits_of_its_base():
+    class Own(METHODS["tats"]):
+        @dataclass(frozen=True, kw_only=True)
+        class Settings(METHODS["tats"].Settings):
+            lr: float = 0.1
+            depth: int = 2
+
+    settings = resolve({"method": Own, "lr": 5})
+    assert (settings.head.lr, settings.training.rate) == (5, TrainSettings.rate)
+    with pytest.raises(UsageError, match="depth must be at least 1, not 0"):
+        resolve({"method": Own, "depth": 0})
 
 
 def test_a_list_of_methods_is_refused_beside_a_recipe():

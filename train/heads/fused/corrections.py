@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
+from fsar.settings import Range
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
 from fsar.train.parts.trajectory import TrajectoryEncoder, TrajectorySettings
@@ -21,12 +23,8 @@ class CorrectionSettings(TrajectorySettings, VelocitySettings):
     """Without it, the space-time transformer and its motion modules are left out."""
     width: int | None = 64
     heads: int = 2
-    correction_gain: float = 1.0
+    correction_gain: Annotated[float, Range(0)] = 1.0
     """Scales the corrections, and so how fast they grow. More fits, and overfits, sooner."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.at_least(0, "correction_gain")
 
 
 class Corrections(nn.Module):
