@@ -37,7 +37,7 @@ def to_markdown(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) ->
 def to_csv(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
     """Numbers stay numbers; text that a spreadsheet would run as a formula gets a leading apostrophe.
 
-    Notes go down a last column, so that the file stays one rectangle.
+    Notes fill a last column, so that every line has the same number of cells.
     """
     if notes:
         header, rows = [*header, "notes"], [[*row, " ".join(notes)] for row in rows]
@@ -47,18 +47,12 @@ def to_csv(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
 
 
 def to_latex(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
-    """A `tabular` that needs no package. Notes follow as paragraphs."""
-    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (header, *rows))
-    columns = "l" + "c" * (len(header) - 1)
-    lines = [
-        rf"\begin{{tabular}}{{{columns}}}",
-        r"\hline",
-        head,
-        r"\hline",
-        *body,
-        r"\hline",
-        r"\end{tabular}",
-    ]
+    """A booktabs `tabular` with the best score of each column in bold. Notes follow as paragraphs."""
+    names, *columns = ([_latex_text(cell) for cell in column] for column in zip(header, *rows, strict=True))
+    marked = [[heading, *_mark_best(cells)] for heading, *cells in columns]
+    head, *body = (" & ".join(row) + r" \\" for row in zip(names, *marked, strict=True))
+    begin = rf"\begin{{tabular}}{{l{'c' * len(columns)}}} % needs \usepackage{{booktabs}}"
+    lines = [begin, r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     return "\n\n".join(["\n".join(lines), *map(_latex_text, notes)]) + "\n"
 
 
@@ -67,6 +61,20 @@ FORMATS: dict[str, Callable[[Sequence[str], Rows, Sequence[str]], str]] = {
     "csv": to_csv,
     "latex": to_latex,
 }
+
+
+def _mark_best(cells: list[str]) -> list[str]:
+    """Set the highest of two or more scores in bold. A column holds scores if any of its cells has a ±."""
+    figures = [re.match(r"\d+\.\d+", cell) for cell in cells]
+    values = [float(figure[0]) for figure in figures if figure]
+    if len(values) < 2 or not any(r"$\pm$" in cell for cell in cells):
+        return cells
+    return [
+        rf"\textbf{{{figure[0]}}}{cell[figure.end() :]}"
+        if figure and float(figure[0]) == max(values)
+        else cell
+        for cell, figure in zip(cells, figures, strict=True)
+    ]
 
 
 def _one_line(cell: Cell) -> str:

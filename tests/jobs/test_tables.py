@@ -31,3 +31,20 @@ def test_latex_specials_are_escaped():
     lines = to_latex(["a", "b"], [["[x] 5% & \\y_{z}", "1 ± 2 --"]], ["#1"]).splitlines()
     assert lines[4] == r"{[}x] 5\% \& \textbackslash{}y\_\{z\} & 1 $\pm$ 2 -{}- \\"
     assert lines[-1] == r"\#1"
+
+
+def test_latex_uses_booktabs_and_marks_the_best_score_of_each_column():
+    rows = [
+        ["9.9 (published)", "80.0", "-", "-", ""],
+        ["a", "9.5 ± 0.3 (published 99.0)", "70.1 ± 0.2", "failed", "17.00"],
+        ["b ± c", "77.0 ± 0.3", "70.1 ± 0.4 (sd 0.1)", "60.0 ± 0.1", "0.50"],
+    ]
+    assert to_latex(["", "1.0 x", "y", "z", "Parameters"], rows).splitlines()[1:-1] == [
+        r"\toprule",
+        r" & 1.0 x & y & z & Parameters \\",
+        r"\midrule",
+        r"9.9 (published) & \textbf{80.0} & - & - &  \\",
+        r"a & 9.5 $\pm$ 0.3 (published 99.0) & \textbf{70.1} $\pm$ 0.2 & failed & 17.00 \\",
+        r"b $\pm$ c & 77.0 $\pm$ 0.3 & \textbf{70.1} $\pm$ 0.4 (sd 0.1) & 60.0 $\pm$ 0.1 & 0.50 \\",
+        r"\bottomrule",
+    ]
