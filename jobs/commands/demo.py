@@ -8,9 +8,24 @@ from fsar.jobs.commands.base import Command, echo
 
 
 @click.command("demo", cls=Command)
-@click.option("--out", type=click.Path(path_type=Path), default="demo", show_default=True, metavar="DIR")
-@click.option("--clips", type=click.IntRange(6), default=16, show_default=True, help="Clips of each class.")
-@click.option("--steps", type=click.IntRange(0), help="Steps of training.  [default: by the data's size]")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="demo",
+    show_default=True,
+    metavar="DIR",
+    help="The folder for the clips, the cache, the runs and the pictures.",
+)
+@click.option(
+    "--clips",
+    type=click.IntRange(6),
+    default=16,
+    show_default=True,
+    help="How many clips to draw of each class.",
+)
+@click.option(
+    "--steps", type=click.IntRange(0), help="Training steps.  [default: chosen from the number of clips]"
+)
 def demo_command(out: Path, clips: int, steps: int | None) -> None:
     """Draw clips that differ only in motion; extract, train, score unseen classes and write a report."""
     from fsar.hardware import keep_freed_memory

@@ -11,7 +11,11 @@ from fsar.jobs.commands.base import Command, echo
 @click.argument("cache")
 @click.argument("video_id")
 @click.option(
-    "-o", "--out", required=True, type=click.Path(path_type=Path), help="A .gif, an .mp4, or a .png strip."
+    "-o",
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="The file to write: .gif, .mp4, or .png for the frames side by side.",
 )
 @click.option("--variant", metavar="NAME", help="Draw the points of this variant of the cache.")
 def show_command(cache: str, video_id: str, out: Path, variant: str | None) -> None:

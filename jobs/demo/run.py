@@ -1,4 +1,4 @@
-"""The whole product on clips that it draws itself: extract, train, score unseen classes, and report."""
+"""Run every step on generated clips: extract, train, score unseen classes, and write a report."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +26,7 @@ class Demo:
 
 
 def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) -> Demo:
-    """Everything goes under `folder`, and running again does only what is left."""
+    """Write everything under `folder`. A second call skips the work that is already done."""
     clips, cache = folder / "clips", folder / "cache"
     picture, page = folder / "tracks.gif", folder / "report.html"
     require_replaceable(picture)

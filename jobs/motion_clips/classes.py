@@ -10,17 +10,17 @@ from typing import Literal
 import numpy as np
 
 
-def _through(*corners: complex) -> Callable[[np.ndarray], np.ndarray]:
+def _polyline(*corners: complex) -> Callable[[np.ndarray], np.ndarray]:
     return lambda u: np.interp(u, np.linspace(0, 1, len(corners)), np.array(corners, complex))
 
 
 # Progress from 0 to 1 → position. Each is about one unit across, and heads right.
 PATHS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "line": _through(0, 1),
-    "return": _through(0, 1, 0),
-    "left turn": _through(0, 0.85, 0.85 - 0.85j),
-    "right turn": _through(0, 0.85, 0.85 + 0.85j),
-    "zigzag": _through(0, 0.4 - 0.7j, 0.8, 1.2 - 0.7j),
+    "line": _polyline(0, 1),
+    "return": _polyline(0, 1, 0),
+    "left turn": _polyline(0, 0.85, 0.85 - 0.85j),
+    "right turn": _polyline(0, 0.85, 0.85 + 0.85j),
+    "zigzag": _polyline(0, 0.4 - 0.7j, 0.8, 1.2 - 0.7j),
     "clockwise": lambda u: -0.5j * np.exp(2j * np.pi * u),
     "anticlockwise": lambda u: 0.5j * np.exp(-2j * np.pi * u),
 }
@@ -29,13 +29,13 @@ RIGHT, UP, LEFT, DOWN = 0, 90, 180, 270
 
 @dataclass(frozen=True)
 class Motion:
-    """A path, its heading in degrees, and whether the objects take it side by side or in opposite senses."""
+    """A path, its heading in degrees, and if the objects follow it together or in opposite directions."""
 
     path: str
     heading: int
     pair: Literal["together", "approach", "separate"] = "together"
 
-    def place(
+    def draw_positions(
         self, progress: np.ndarray, travel: float, radii: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Both objects' positions (2, F): anywhere in the picture where they stay whole and apart."""
@@ -45,13 +45,13 @@ class Motion:
         parts = np.stack([paths.real, paths.imag], -1)
         low, high = radii[:, None] - parts.min(1), 1 - radii[:, None] - parts.max(1)
         while True:
-            places = paths + (rng.uniform(low, high, (256, 2, 2)) @ np.array([1, 1j]))[..., None]
-            gap = (places[:, 1] - places[:, 0]) / heading
+            positions = paths + (rng.uniform(low, high, (256, 2, 2)) @ np.array([1, 1j]))[..., None]
+            gap = (positions[:, 1] - positions[:, 0]) / heading
             fits = (np.abs(gap) > radii.sum()).all(1)
             if self.pair != "together":  # they face each other, or stand back to back, throughout
                 fits &= (gap.real * (1 if self.pair == "approach" else -1) > 0.05).all(1)
             if fits.any():
-                return np.asarray(places[fits.argmax()])
+                return np.asarray(positions[fits.argmax()])
 
 
 CLASSES = {
@@ -84,7 +84,7 @@ CLASSES = {
         Motion("right turn", RIGHT),
     ),
 }
-_MORE = {
+_EXTRA_HARD_CLASSES = {
     "train": (
         Motion("line", 135, "approach"),
         Motion("return", RIGHT, "separate"),
@@ -98,4 +98,4 @@ _MORE = {
     "val": (Motion("return", RIGHT, "approach"), Motion("left turn", LEFT), Motion("zigzag", DOWN)),
     "test": (Motion("line", 225), Motion("return", LEFT), Motion("return", UP, "separate")),
 }
-HARD_CLASSES = {split: motions + _MORE[split] for split, motions in CLASSES.items()}
+HARD_CLASSES = {split: motions + _EXTRA_HARD_CLASSES[split] for split, motions in CLASSES.items()}

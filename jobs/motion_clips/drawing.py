@@ -1,7 +1,7 @@
-"""Draws a data set of short video files whose classes differ only in motion.
+"""Draw a data set of short video files whose classes differ only in motion.
 
-Every clip shows two textured objects on a textured background. Their looks, sizes, places and speed are drawn
-in the same way for every class.
+Every clip shows two textured objects on a textured background. Their looks, sizes, positions and speed are
+drawn in the same way for every class.
 """
 
 from pathlib import Path
@@ -27,9 +27,9 @@ def draw_motion_clips(folder: Path, *, clips_per_class: int, seed: int = 0, hard
     """
     if clips_per_class < 1 or seed < 0:
         raise UsageError(
-            f"Draw at least 1 clip a class with a seed from 0, not {clips_per_class} and {seed}."
+            f"clips_per_class must be at least 1 and seed at least 0, not {clips_per_class} and {seed}."
         )
-    _claim(folder, f"seed {seed}, {'hard' if hard else 'plain'}")
+    _require_same_options(folder, f"seed {seed}, {'hard' if hard else 'plain'}")
     splits = HARD_CLASSES if hard else CLASSES
     classes = [(split, motion) for split, motions in splits.items() for motion in motions]
     numbers = np.random.default_rng(seed).permutation(len(classes))
@@ -46,20 +46,20 @@ def draw_motion_clips(folder: Path, *, clips_per_class: int, seed: int = 0, hard
 def draw_clip(motion: Motion, rng: np.random.Generator, *, hard: bool = False) -> np.ndarray:
     """One clip, uint8 RGB (FRAMES, SIDE, SIDE, 3)."""
     radii = rng.uniform(0.10, 0.135, 2)
-    places = motion.place(*_pace(rng, hard), radii, rng)
+    positions = motion.draw_positions(*_draw_timing(rng, hard), radii, rng)
     background = _texture(rng, SIDE + 2 * MARGIN, SIDE + 2 * MARGIN)
     layers = [(_opaque(background), np.full(FRAMES, 0.5 + 0.5j))]
     if hard:
-        layers += [(_blob(rng, rng.uniform(0.06, 0.09)), _wander(rng, step)) for step in (0, 0.015)]
-    layers += [(_blob(rng, radius), place) for radius, place in zip(radii, places, strict=True)]
+        layers += [(_polygon(rng, rng.uniform(0.06, 0.09)), _random_walk(rng, step)) for step in (0, 0.015)]
+    layers += [(_polygon(rng, radius), position) for radius, position in zip(radii, positions, strict=True)]
     shake = np.zeros(FRAMES, complex)
     if hard:
-        layers.append(_bar(rng))
+        layers.append(_occluding_bar(rng))
         shake = rng.normal(0, rng.uniform(0.003, 0.012), (FRAMES, 2)) @ np.array([1, 1j])
 
     frames = np.zeros((FRAMES, SIDE, SIDE, 3), np.uint8)
-    for picture, place in layers:
-        corners = (place + shake) * SIDE - complex(picture.shape[1], picture.shape[0]) / 2
+    for picture, position in layers:
+        corners = (position + shake) * SIDE - complex(picture.shape[1], picture.shape[0]) / 2
         for frame, corner in zip(frames, corners, strict=True):
             moved = cv2.warpAffine(
                 picture, np.array([[1, 0, corner.real], [0, 1, corner.imag]]), (SIDE, SIDE)
@@ -68,17 +68,17 @@ def draw_clip(motion: Motion, rng: np.random.Generator, *, hard: bool = False) -
     return frames
 
 
-def _claim(folder: Path, recipe: str) -> None:
-    """Class names depend on the recipe, so clips of two recipes in one folder would be mislabelled."""
+def _require_same_options(folder: Path, options: str) -> None:
+    """Class names depend on the seed and on `hard`, so a mix of two sets would be mislabelled."""
     marker = folder / ".motion-clips"
     folder.mkdir(parents=True, exist_ok=True)
     if not any(path != marker for path in folder.iterdir()):
-        marker.write_text(recipe)
-    elif not marker.is_file() or marker.read_text() != recipe:
-        raise FsarError(f"{folder} holds other files than motion clips ({recipe}). Draw into a new folder.")
+        marker.write_text(options)
+    elif not marker.is_file() or marker.read_text() != options:
+        raise FsarError(f"{folder} holds other files than motion clips ({options}). Draw into a new folder.")
 
 
-def _pace(rng: np.random.Generator, hard: bool) -> tuple[np.ndarray, float]:
+def _draw_timing(rng: np.random.Generator, hard: bool) -> tuple[np.ndarray, float]:
     """Progress along the path in each frame (F,), and the path's size. Fast clips go far or end soon."""
     speed = (3 if hard else 1.5) ** rng.uniform()
     duration = speed**-0.6 if hard else 1
@@ -86,7 +86,7 @@ def _pace(rng: np.random.Generator, hard: bool) -> tuple[np.ndarray, float]:
     return progress + rng.uniform(-0.3, 0.3) * progress * (1 - progress), TRAVEL * speed * duration
 
 
-def _wander(rng: np.random.Generator, step: float) -> np.ndarray:
+def _random_walk(rng: np.random.Generator, step: float) -> np.ndarray:
     steps = rng.normal(0, step, (FRAMES, 2)).cumsum(0)
     return np.asarray((rng.uniform(0.1, 0.9, 2) + steps) @ np.array([1, 1j]))
 
@@ -105,7 +105,7 @@ def _opaque(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
 
 
-def _blob(rng: np.random.Generator, radius: float) -> np.ndarray:
+def _polygon(rng: np.random.Generator, radius: float) -> np.ndarray:
     """An outlined polygon of five to eight sides, RGBA."""
     reach, sides = round(radius * SIDE), rng.integers(5, 9)
     angles = (np.arange(sides) + rng.uniform(-0.2, 0.2, sides)) * 2 * np.pi / sides + rng.uniform(0, 7)
@@ -115,8 +115,8 @@ def _blob(rng: np.random.Generator, radius: float) -> np.ndarray:
     return np.dstack([picture, cv2.fillPoly(np.zeros(picture.shape[:2], np.uint8), outline, [255])])
 
 
-def _bar(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A still post or beam in front of the objects, and its place in each frame."""
+def _occluding_bar(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A still post or beam in front of the objects, and its position in each frame."""
     picture = _opaque(_texture(rng, SIDE + 2 * MARGIN, round(rng.uniform(0.06, 0.12) * SIDE)))
     across = rng.uniform(0.2, 0.8)
     if rng.random() < 0.5:

@@ -1,66 +1,49 @@
-"""Which frames of two videos a head's metric pairs up, read from the metric's own gradient."""
+"""Which frames of two videos each of our metrics pairs up."""
 
 from dataclasses import dataclass
-from functools import partial
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from fsar.train.parts.matching import Metric, bi_mhm, in_step, otam, otam_one_way
-
-Cells = list[tuple[int, int]]
-"""(query frame, support frame) pairs."""
-
-RULES: dict[str, Metric] = {"Bi-MHM": bi_mhm, "OTAM": partial(otam, smoothing=1), "in step": in_step}
-
-_HARDEN = 1e11  # beside distances this large, a soft minimum is the minimum
-_TIE_BREAK = 1e-7
+Pairs = list[tuple[int, int]]
+"""(query frame, support frame)."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FrameAlignment:
-    rule: str | None
-    """Which of `RULES` the metric follows, if any."""
-    pairs: Cells
-    """Those on which the distance depends; for a soft minimum, those of its cheapest path."""
-    paths: list[Cells]
-    """For OTAM, the pairs in order: a path through every support frame and one through every query frame."""
-    similarity: float
-    """The mean cosine of the pairs, each as often as the metric counts it."""
+    similarity: NDArray[np.float32]
+    """Cosines, (query frames, support frames)."""
+    pairs: Pairs
+    """The pairs that the metric adds up, each as often as it does. Empty for a metric that is not ours."""
+    paths: list[Pairs]
+    """For OTAM, the same pairs in order: a path through every support frame, and one through the query's."""
+
+    @property
+    def mean_similarity(self) -> float:
+        return float(np.mean([self.similarity[pair] for pair in self.pairs]))
 
 
-def align(distances: Tensor, metric: Metric) -> FrameAlignment:
-    """The alignment under `metric` of `distances` (query frames, support frames)."""
-    counts, rule = _counts(distances, metric), _rule_of(metric)
-    paths = []
-    if rule == "OTAM":
-        one_way = partial(otam_one_way, smoothing=1)
-        by_support = _cells(_counts(distances, one_way).mT)
-        by_query = _cells(_counts(distances, lambda d: one_way(d.mT)))
-        paths = [[(q, s) for s, q in by_support], by_query]
-    return FrameAlignment(rule, _cells(counts), paths, float(1 - (counts * distances).sum() / counts.sum()))
+def align(distances: NDArray[np.float32], metric_name: str | None) -> FrameAlignment:
+    """Align by `distances` (query frames, support frames), as the metric of a `Match` does."""
+    pairs: Pairs = []
+    if metric_name == "in step":
+        pairs = [(frame, frame) for frame in range(min(distances.shape))]
+    elif metric_name:
+        choose_rows = _cheapest_path if metric_name == "OTAM" else lambda d: d.argmin(0).tolist()
+        pairs = [(query, support) for support, query in enumerate(choose_rows(distances))]
+        pairs += enumerate(choose_rows(distances.T))
+    paths = [pairs[: distances.shape[1]], pairs[distances.shape[1] :]] if metric_name == "OTAM" else []
+    return FrameAlignment(1 - distances, pairs, paths)
 
 
-def _counts(distances: Tensor, metric: Metric) -> Tensor:
-    """How much each cell counts, the most being 1. The frames of a still clip tie, so ties are broken."""
-    with torch.enable_grad():
-        hard = (
-            _HARDEN * (distances.detach().double() + _TIE_BREAK * _noise(distances.shape))
-        ).requires_grad_()
-        (gradient,) = torch.autograd.grad(metric(hard), hard)
-    return gradient.abs() / gradient.abs().max()
-
-
-def _rule_of(metric: Metric) -> str | None:
-    """A head may wrap a rule, say in a logarithm, so a rule is known by the cells that it picks in noise."""
-    probe = _noise(torch.Size([8, 8]))
-    picked = _cells(_counts(probe, metric))
-    return next((name for name, rule in RULES.items() if _cells(_counts(probe, rule)) == picked), None)
-
-
-def _noise(shape: torch.Size) -> Tensor:
-    return torch.rand(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-
-
-def _cells(counts: Tensor) -> Cells:
-    return [(row, column) for row, column in (counts > 0.01).nonzero().tolist()]
+def _cheapest_path(distances: NDArray[np.float32]) -> list[int]:
+    """OTAM with a hard minimum: the row in each column of a path that stays in its row or goes down one."""
+    total = distances.copy()
+    for column in range(1, total.shape[1]):
+        before = total[:, column - 1]
+        total[:, column] += np.minimum(before, np.r_[np.inf, before[:-1]])
+    rows = [int(total[:, -1].argmin())]
+    for before in total.T[-2::-1]:
+        row = rows[-1]
+        rows.append(row - 1 if row and before[row - 1] <= before[row] else row)
+    return rows[::-1]

@@ -11,7 +11,7 @@ from fsar.train.parts.space_time import ParallelBlock, SerialBlock
 def point_attention(head: Head, features: Features) -> Tensor | None:
     """How much each point is attended to by the points of its frame in the last block: (V, T, M).
 
-    It is the mean over heads and attending points, and 1 is an even share. None for a head with no block.
+    The mean over heads and attending points, where uniform attention is 1. None without such a block.
     """
     blocks = [part for part in head.modules() if isinstance(part, ParallelBlock | SerialBlock)]
     if not blocks:

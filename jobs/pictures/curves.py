@@ -1,4 +1,4 @@
-"""A run's training curves as SVG. They hold no name of the user's: those are set in HTML, in any script."""
+"""Training curves as SVG. Run names stay in the HTML, since matplotlib lacks fonts for many scripts."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -24,14 +24,14 @@ _STYLE = {
     "axes.grid.axis": "y",
     "axes.axisbelow": True,
     "grid.color": "#eef0f3",
-    "svg.hashsalt": "fsar",  # the same page for the same runs
+    "svg.hashsalt": "fsar",  # so that the same runs give the same bytes
 }
 
 
 def plot_curve(
-    curves: Mapping[str, Sequence[tuple[int, float]]], measure: str, kept: int | None, colour: str
+    curves: Mapping[str, Sequence[tuple[int, float]]], measure: str, best_step: int | None, colour: str
 ) -> bytes:
-    """The `measure`, accuracy or loss, by step, with a line at the step whose weights were `kept`."""
+    """Plot the `measure`, accuracy or loss, by step, with a vertical line at `best_step`."""
     with style.context(["default", _STYLE]):
         figure = Figure(figsize=(4.8, 2.2))
         axes = figure.add_axes((0.115, 0.19, 0.865, 0.66), xlabel="step")
@@ -42,10 +42,10 @@ def plot_curve(
             if measure == "accuracy":
                 half = np.transpose(curves["val/ci95"])[1]
                 axes.fill_between(steps, values - half, values + half, color=colour, alpha=0.18, linewidth=0)
-        if kept is not None:
-            axes.axvline(kept, color="#1d2433", linewidth=1, linestyle=":", label="kept")
+        if best_step is not None:
+            axes.axvline(best_step, color="#1d2433", linewidth=1, linestyle=":", label="best step")
         low, high = axes.get_ylim()
-        if measure == "accuracy":  # ten points or more, so that a flat curve looks flat
+        if measure == "accuracy":  # span at least ten points, so that a flat curve looks flat
             axes.set_ylim(max(min(low, high - 10), -1), min(high + 1, 101))
         else:
             axes.set_ylim(bottom=0)

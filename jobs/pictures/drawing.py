@@ -12,7 +12,7 @@ from PIL import ImageColor
 from fsar.pipeline.trackers.base import to_pixels
 from fsar.pipeline.video.clip import Pixels
 
-_DISTINCT = (
+_PALETTE = (
     "#3d9bff #ff9f1c #2fd67b #ff4d5e #b580ff #ffe433 #22dfe0 #ff7ad1 "
     "#a6e22e #c98a5b #5b63ff #ffc9b0 #0e9c8a #d11ae0 #b8e6ff #9a9a1c"
 )
@@ -21,8 +21,8 @@ _SHIFT = 4  # OpenCV's bits of sub-pixel position
 
 
 def cluster_colours(numbers: NDArray[Any]) -> Pixels:
-    """(...) to RGB (..., 3). A negative number is grey."""
-    table: list[tuple[int, ...]] = [ImageColor.getrgb(colour) for colour in _DISTINCT.split()]
+    """The RGB colour (..., 3) of each cluster number (...). A negative number is grey."""
+    table: list[tuple[int, ...]] = [ImageColor.getrgb(colour) for colour in _PALETTE.split()]
     table += [_hue(n * 0.618) for n in range(len(table), int(numbers.max()) + 1)]
     return np.asarray(np.array([*table, _GREY], np.uint8)[numbers], np.uint8)
 
@@ -47,23 +47,25 @@ def draw_masks(frame: Pixels, numbers: NDArray[Any]) -> Pixels:
     return np.asarray(tinted.round(), np.uint8)
 
 
-def draw_tracks(frame: Pixels, tracks: NDArray[Any], visible: NDArray[Any], colours: Pixels) -> Pixels:
-    """Points at the last of `tracks` (T, M, 2), each trailing its earlier places; a hidden one is a ring.
+def draw_tracks(
+    frame: Pixels, tracks: NDArray[Any], visible: NDArray[Any], colours: Pixels, fade: float = 0.87
+) -> Pixels:
+    """Draw each point at the last position of its track (T, M, 2), with a trail. A hidden point is a ring.
 
-    A trail leaves out the steps at either end of which the point is hidden, and older steps are fainter.
+    A trail has gaps where the point was hidden. Each step is `fade` times as opaque as the next.
     """
     picture = _dimmed(frame, saturation=0.6)
-    places, radius = _places(tracks, frame), _radius(frame, tracks.shape[1])
+    positions, radius = _to_fixed_point(tracks, frame), _radius(frame, tracks.shape[1])
     tints = colours.tolist()
     for step in range(1, len(tracks)):
         layer = picture.copy()
         for m in np.flatnonzero(visible[step - 1] & visible[step]):
-            ends = places[step - 1][m], places[step][m]
+            ends = positions[step - 1][m], positions[step][m]
             cv2.line(layer, *ends, tints[m], max(round(radius / 1.8), 1), cv2.LINE_AA, _SHIFT)
-        strength = 0.87 ** (len(tracks) - 1 - step)
-        picture = np.asarray(cv2.addWeighted(layer, strength, picture, 1 - strength, 0), np.uint8)
+        opacity = fade ** (len(tracks) - 1 - step)
+        picture = np.asarray(cv2.addWeighted(layer, opacity, picture, 1 - opacity, 0), np.uint8)
     for m in np.argsort(visible[-1], kind="stable"):
-        _point(picture, places[-1][m], radius, tints[m], visible[-1, m])
+        _draw_point(picture, positions[-1][m], radius, tints[m], visible[-1, m])
     return picture
 
 
@@ -72,9 +74,9 @@ def draw_weights(
 ) -> Pixels:
     """Points (M, 2) that grow with their `weights` (M,), from 0 to 1, on the frame in grey."""
     picture = _dimmed(frame, saturation=0)
-    places, radius = _places(xy, frame), _radius(frame, len(xy))
+    positions, radius = _to_fixed_point(xy, frame), _radius(frame, len(xy))
     for m in np.argsort(weights):
-        _point(picture, places[m], radius * (0.7 + 1.5 * weights[m]), colours[m].tolist(), visible[m])
+        _draw_point(picture, positions[m], radius * (0.7 + 1.5 * weights[m]), colours[m].tolist(), visible[m])
     return picture
 
 
@@ -84,17 +86,19 @@ def _dimmed(frame: Pixels, saturation: float) -> Pixels:
     return np.asarray(0.75 * (saturation * frame + (1 - saturation) * grey), np.uint8)
 
 
-def _point(picture: Pixels, place: Sequence[int], radius: float, colour: Sequence[int], filled: bool) -> None:
+def _draw_point(
+    picture: Pixels, position: Sequence[int], radius: float, colour: Sequence[int], filled: bool
+) -> None:
     def circle(size: float, tint: Sequence[int], thickness: int) -> None:
-        cv2.circle(picture, place, round(size * 2**_SHIFT), tint, thickness, cv2.LINE_AA, _SHIFT)
+        cv2.circle(picture, position, round(size * 2**_SHIFT), tint, thickness, cv2.LINE_AA, _SHIFT)
 
     if filled:
         circle(radius + 0.8, _OUTLINE, cv2.FILLED)
     circle(radius, colour, cv2.FILLED if filled else 1)
 
 
-def _places(xy: NDArray[Any], frame: Pixels) -> Any:
-    """Nested lists of fixed-point pixels. A lost point may be anywhere, and OpenCV takes 32 bits."""
+def _to_fixed_point(xy: NDArray[Any], frame: Pixels) -> Any:
+    """Pixel positions for OpenCV, clipped to fit its 32 bits: a lost point may be far outside the frame."""
     pixels = to_pixels(xy.clip(-9, 9), (frame.shape[1], frame.shape[0]))
     return (pixels * 2**_SHIFT).round().astype(int).tolist()
 

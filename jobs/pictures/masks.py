@@ -1,4 +1,4 @@
-"""The clusters that a video's points were drawn from, found again in its cached patches."""
+"""Cluster a video's cached patches again, to get the masks that its points were sampled from."""
 
 from typing import Any
 
@@ -34,34 +34,36 @@ def find_masks(cache: Cache, row: int, layer: str) -> NDArray[np.int64] | None:
     patches = torch.from_numpy(cache.read(source, "patches", [row]))
     found = cluster_patches(patches, settings["clusters"], settings["clustering"])[0].numpy()
     tracks, cluster = (cache.read(layer, array, [row])[0] for array in ("tracks", "cluster"))
-    return number_like_points(found, tracks, cluster, settings["seeding"])
+    return renumber_masks(found, tracks, cluster, settings["seeding"])
 
 
-def number_like_points(
+def renumber_masks(
     found: NDArray[Any], tracks: NDArray[Any], cluster: NDArray[Any], seeding: str
 ) -> NDArray[np.int64]:
     """Give each mask of `found` (T, H, W) the number of the points that were seeded on it.
 
-    Extraction numbers masks by size. Another device's rounding can reorder two of about one size, so that
-    number only breaks ties, and where the cached points (T, M, 2) of each `cluster` (M,) lie decides.
+    Extraction numbers masks by size. Rounding on another device can swap two of nearly the same size, so
+    masks are matched by which `tracks` (T, M, 2) of each `cluster` (M,) lie on them; size only breaks ties.
     """
     seeds = semantic_points(found, len(cluster), seeding)
     flat = found.reshape(len(found), -1)
-    under_tracks = np.take_along_axis(flat, _patches(tracks, found), 1)
-    under_seeds = flat[seeds.frame, _patches(seeds.xy, found)]
-    fits = []
+    under_tracks = np.take_along_axis(flat, _patch_under(tracks, found), 1)
+    under_seeds = flat[seeds.frame, _patch_under(seeds.xy, found)]
+    overlaps = []
     for by_size, seed in zip(*np.unique(seeds.cluster, return_index=True), strict=True):
         mask = under_seeds[seed]
         on_mask = under_tracks[seeds.frame[seed]] == mask
         shares = np.bincount(cluster, on_mask) / np.bincount(cluster).clip(1)
-        fits += [(share + 0.25 * (number == by_size), mask, number) for number, share in enumerate(shares)]
+        overlaps += [
+            (share + 0.25 * (number == by_size), mask, number) for number, share in enumerate(shares)
+        ]
     numbers, taken = np.full(found.max() + 1, NO_POINTS), set()
-    for _, mask, number in sorted(fits, reverse=True):
+    for _, mask, number in sorted(overlaps, reverse=True):
         if numbers[mask] == NO_POINTS and number not in taken:
             numbers[mask] = number
             taken.add(number)
     return np.asarray(numbers[found], np.int64)
 
 
-def _patches(xy: NDArray[Any], grids: NDArray[Any]) -> NDArray[np.int64]:
+def _patch_under(xy: NDArray[Any], grids: NDArray[Any]) -> NDArray[np.int64]:
     return nearest_patch(torch.from_numpy(xy), *grids.shape[1:])[0].numpy()

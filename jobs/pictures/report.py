@@ -2,37 +2,31 @@
 
 import base64
 import io
-import re
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps
 from matplotlib.colors import Colormap, to_hex
+from matplotlib.image import imsave
+from numpy.typing import NDArray
 from PIL import Image
 
 from fsar.errors import UsageError
-from fsar.jobs.pictures.comparison import shares, tasks_of, worst_pairs
 from fsar.jobs.pictures.curves import TITLES, plot_curve
-from fsar.jobs.pictures.entries import ReportedRun, gather
 from fsar.jobs.pictures.episode import ATTENTION_COLOURS
+from fsar.jobs.pictures.mistakes import EPISODES
+from fsar.jobs.pictures.reported_runs import ReportedRun, collect_runs
+from fsar.jobs.pictures.score_tables import confusion_percent, group_scores, most_confused_pairs
 from fsar.outputs import MARK, require_replaceable, write_output
 from fsar.pipeline.video.clip import Pixels
 from fsar.progress import say
 from fsar.stores.cache import Cache
 from fsar.train.evaluation.results import percent
 from fsar.train.runs import Run
-
-_CUES = {
-    "clip": "CLIP frames",
-    "dino": "DINOv2 of the foreground",
-    "change": "change of looks",
-    "variation": "variation of looks",
-    "path": "path of motion",
-    "speed": "speeds",
-}
 
 
 def report(
@@ -42,14 +36,14 @@ def report(
 ) -> Path:
     """Write the page, by default as report.html in the first run's folder, and return its path.
 
-    `cache` stands in for the runs' own caches. Where it has other test videos, the runs are scored on those.
+    `cache` replaces the runs' own caches. If it has other test videos, the runs are scored on those.
     """
     path = None if out is None else Path(out).expanduser()
     if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
         raise UsageError(f"Cannot write the report as {path}. Name a file that ends in .html.")
     if path:
         require_replaceable(path)
-    entries = gather([runs] if isinstance(runs, Run | str | Path) else runs, cache)
+    entries = collect_runs([runs] if isinstance(runs, Run | str | Path) else runs, cache)
     left_out: dict[str, list[ReportedRun]] = {}
     for entry in entries:
         for reason in entry.left_out:
@@ -72,23 +66,28 @@ def _render(entries: list[ReportedRun], left_out: dict[str, list[ReportedRun]]) 
     templates.filters |= {
         "jpeg": _jpeg,
         "shade": _shade,
-        "level_title": _level_title,
+        "heatmap": _heatmap,
         "percent": percent,
-        "shares": shares,
-        "worst_pairs": worst_pairs,
+        "confusion_percent": confusion_percent,
+        "most_confused_pairs": most_confused_pairs,
     }
     curves = [
-        (entry, {m: _data_uri("svg+xml", plot_curve(points, m, entry.kept, entry.colour)) for m in TITLES})
+        (
+            entry,
+            {m: _data_uri("svg+xml", plot_curve(points, m, entry.best_step, entry.colour)) for m in TITLES},
+        )
         for entry in entries
         if "train/loss" in (points := entry.run.curves)
     ]
     return templates.get_template("page.html").render(
         entries=entries,
         left_out=left_out,
-        sets=tasks_of(entries),
+        sets=group_scores(entries),
         curves=curves,
-        aligned=[entry for entry in entries if entry.episode and entry.episode.levels],
-        attending=[entry for entry in entries if entry.episode and entry.episode.attention],
+        with_mistakes=[entry for entry in entries if entry.mistakes],
+        mistake_episodes=EPISODES,
+        with_matches=[entry for entry in entries if entry.episode and entry.episode.matches],
+        with_attention=[entry for entry in entries if entry.episode and entry.episode.attention],
         attention_colours=ATTENTION_COLOURS,
         version=version("fsar"),
         mark=MARK,
@@ -106,16 +105,17 @@ def _jpeg(frame: Pixels) -> str:
 
 
 def _shade(value: float, colours: str, low: float = 0, high: float = 1) -> str:
-    """The colour of a value on one of matplotlib's scales."""
-    return to_hex(_scale(colours)((value - low) / max(high - low, 1e-6)))
+    """The colour of a value in one of matplotlib's colour maps."""
+    return to_hex(_colour_map(colours)((value - low) / max(high - low, 1e-6)))
 
 
-def _level_title(name: str) -> str:
-    """A head's name for a comparison, in the page's words: `clip level2` is CLIP frames, velocity 2."""
-    words = ", ".join(_CUES.get(word, re.sub(r"^level(?=\d)", "velocity ", word)) for word in name.split())
-    return words[:1].upper() + words[1:]
+def _heatmap(values: NDArray[np.float32], colours: str, low: float, high: float) -> str:
+    """A matrix as an image, with one pixel for each value."""
+    encoded = io.BytesIO()
+    imsave(encoded, values, vmin=low, vmax=high, cmap=colours, format="png", origin="upper")
+    return _data_uri("png", encoded.getvalue())
 
 
 @lru_cache
-def _scale(name: str) -> Colormap:
-    return colormaps[name]  # a copy, which builds its table anew
+def _colour_map(name: str) -> Colormap:
+    return colormaps[name]  # each look-up makes a copy, which is slow

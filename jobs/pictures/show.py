@@ -9,10 +9,10 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from fsar.errors import UsageError, VideoError
+from fsar.jobs.pictures.contact_sheet import contact_sheet
 from fsar.jobs.pictures.drawing import cluster_colours, draw_masks, draw_tracks, height_colours
 from fsar.jobs.pictures.frames import frames_of
 from fsar.jobs.pictures.masks import find_masks
-from fsar.jobs.pictures.sheet import sheet
 from fsar.outputs import MARK, require_replaceable, write_output
 from fsar.pipeline.video.write import encode_video
 from fsar.progress import say
@@ -21,14 +21,15 @@ from fsar.terminal import fsar_command
 
 SIDES = {".gif": 400, ".mp4": 560, ".png": 280}
 """The longer side of a frame in each format, in pixels."""
-FPS = 4
-_HELD = 3  # further showings of the last frame, which has the whole trails
+_STRIP_COLUMNS = 8
+_OLDEST_OPACITY = 0.35  # of the start of a trail, in the last frame
+_LAST_FRAME_REPEATS = 3  # it shows the whole trails, so an animation pauses on it
 
 
 def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: str | None = None) -> Path:
     """Draw a video's cached frames as a GIF, an MP4 or a PNG strip, by the extension of `out`.
 
-    `variant` picks the points of `fsar extract --variant`. What cannot be drawn is said on standard error.
+    `variant` picks the points of `fsar extract --variant`. Anything left out is reported on standard error.
     """
     out = Path(out).expanduser()
     suffix = out.suffix.lower()
@@ -36,7 +37,7 @@ def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: 
         raise UsageError(f"Cannot draw into {out}. Name a file that ends in one of {', '.join(SIDES)}.")
     cache = cache if isinstance(cache, Cache) else open_cache(cache, keep_copy=False)
     row, layer = _row_of(cache, video_id), _motion_layer(cache, variant)
-    _refuse_data(cache, out)
+    _refuse_overwriting_data(cache, out)
     require_replaceable(out)
     if reason := cache.layer(layer).failed.get(row):
         raise VideoError(f"{video_id} has no points to draw, because its extraction failed: {reason}")
@@ -54,28 +55,33 @@ def show(cache: Cache | str | Path, video_id: str, out: str | Path, *, variant: 
     if masks is None and "patch_weights" in settings:
         say(f"Drawing without the clusters: the cache lacks the patches that {layer} chose its points from.")
 
-    pixels = frames.scaled(SIDES[suffix])
+    pixels = list(frames.resized(SIDES[suffix]).values())
+    fade = _OLDEST_OPACITY ** (1 / len(pixels))
     colours = height_colours(tracks[0]) if grid else cluster_colours(cluster)
     kind = "Grid points" if grid else "Published tracks" if settings["tracker"] == "published" else "Points"
     rows = {} if masks is None else {"Clusters": list(map(draw_masks, pixels, masks))}
     rows[f"{kind} and trails"] = [
-        draw_tracks(frame, tracks[: t + 1], visible[: t + 1], colours) for t, frame in enumerate(pixels)
+        draw_tracks(frame, tracks[: t + 1], visible[: t + 1], colours, fade) for t, frame in enumerate(pixels)
     ]
-    moments = [
-        f"frame {t + 1}" if frames.times is None else f"{frames.times[t]:.1f} s" for t in range(len(tracks))
+    times = [
+        f"frame {t + 1}" if frames.times is None else f"{frames.times[t]:.2f} s" for t in range(len(tracks))
     ]
     if suffix == ".png":
         labelled = [
-            [(moments[t] if t else f"{title}, {moments[t]}", frame) for t, frame in enumerate(drawn)]
+            [
+                (f"{title}, {times[t]}" if t == start else times[t], drawn[t])
+                for t in range(start, min(start + _STRIP_COLUMNS, len(times)))
+            ]
+            for start in range(0, len(times), _STRIP_COLUMNS)
             for title, drawn in rows.items()
         ]
         text = PngInfo()
         text.add_text("Comment", MARK)
-        content = _encode(sheet(labelled, footer), "PNG", pnginfo=text)
+        content = _encode(contact_sheet(labelled, footer), "PNG", pnginfo=text)
     else:
         pages = [
-            sheet([[(f"{title}, {moment}", drawn[t]) for title, drawn in rows.items()]], footer)
-            for t, moment in enumerate(moments)
+            contact_sheet([[(f"{title}, {time}", drawn[t]) for title, drawn in rows.items()]], footer)
+            for t, time in enumerate(times)
         ]
         content = _animate(out, pages)
     write_output(out, content)
@@ -88,7 +94,7 @@ def _row_of(cache: Cache, video_id: str) -> int:
     wanted = video_id.casefold()
     ids = {each.casefold(): each for each in cache.ids}
     nearest = sorted((each for each in ids if wanted in each), key=len)[:3]
-    for cutoff in (0.95, 0.8, 0.5):  # a high one spares the slow comparison of most ids
+    for cutoff in (0.95, 0.8, 0.5):  # a high cutoff skips the slow comparison for most ids
         nearest = nearest or difflib.get_close_matches(wanted, ids, cutoff=cutoff)
     nearest = nearest or [each for each in ids if each.startswith(wanted.partition("/")[0])][:3]
     hint = f" Did you mean {' or '.join(repr(ids[each]) for each in nearest)}?" if nearest else ""
@@ -107,8 +113,8 @@ def _motion_layer(cache: Cache, variant: str | None) -> str:
     return name
 
 
-def _refuse_data(cache: Cache, out: Path) -> None:
-    """A slip in `-o` must not replace a video of the data set, or add a frame to one."""
+def _refuse_overwriting_data(cache: Cache, out: Path) -> None:
+    """A mistyped `-o` must not replace a video of the data set, or add an image to a folder of frames."""
     taken = {out.name, out.absolute().parent.name}
     for row in cache.manifest.rows:
         if row.path.rpartition("/")[2] in taken and out.resolve().is_relative_to(Path(row.path).resolve()):
@@ -116,18 +122,19 @@ def _refuse_data(cache: Cache, out: Path) -> None:
 
 
 def _animate(out: Path, pages: list[Image.Image]) -> bytes:
+    fps = min(max(len(pages) // 2, 4), 10)  # two seconds, unless that is too slow or fast to follow
     size = max(page.size for page in pages)  # labels may be wider than a narrow video
-    pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _HELD]
+    pages = [page.crop((0, 0, *size)) for page in pages + pages[-1:] * _LAST_FRAME_REPEATS]
     if out.suffix.lower() == ".gif":
         # One palette for all frames, so that a cluster's colour does not flicker.
-        palette = Image.fromarray(np.concatenate([np.asarray(page) for page in pages[:-_HELD]])).quantize(
-            method=Image.Quantize.FASTOCTREE
-        )
+        palette = Image.fromarray(
+            np.concatenate([np.asarray(page) for page in pages[:-_LAST_FRAME_REPEATS]])
+        ).quantize(method=Image.Quantize.FASTOCTREE)
         first, *rest = (page.quantize(palette=palette) for page in pages)
         return _encode(
-            first, "GIF", save_all=True, append_images=rest, duration=1000 // FPS, loop=0, comment=MARK
+            first, "GIF", save_all=True, append_images=rest, duration=1000 // fps, loop=0, comment=MARK
         )
-    return encode_video(out.name, map(np.asarray, pages), fps=FPS, comment=MARK)
+    return encode_video(out.name, map(np.asarray, pages), fps=fps, comment=MARK)
 
 
 def _encode(image: Image.Image, kind: str, **options: object) -> bytes:

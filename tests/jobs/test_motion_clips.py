@@ -14,7 +14,7 @@ EVERY_MOTION = [motion for motions in HARD_CLASSES.values() for motion in motion
 
 def places(motion, seed):
     """At the largest size and travel that are drawn."""
-    return motion.place(PROGRESS, 0.28, np.array([0.135, 0.135]), np.random.default_rng(seed))
+    return motion.draw_positions(PROGRESS, 0.28, np.array([0.135, 0.135]), np.random.default_rng(seed))
 
 
 def clips(folder):
@@ -61,7 +61,7 @@ def test_refuses_a_folder_of_other_files_and_a_count_of_zero(tmp_path):
     (tmp_path / "mine.mp4").touch()
     with pytest.raises(FsarError, match="other files"):
         draw_motion_clips(tmp_path, clips_per_class=1)
-    with pytest.raises(UsageError, match="at least 1 clip"):
+    with pytest.raises(UsageError, match="clips_per_class must be at least 1"):
         draw_motion_clips(tmp_path / "new", clips_per_class=0)
 
 

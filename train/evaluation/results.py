@@ -1,4 +1,4 @@
-"""Scores, and differences between scores, with all that is needed to judge them."""
+"""The result of an evaluation, and of a comparison of two on the same episodes."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -18,14 +18,14 @@ class Score:
     uses_class_names: bool
     videos: int
     coverage: float
-    """The share of the official split that was there, from 0 to 1."""
+    """The share of the official split's videos that were scored, from 0 to 1."""
     seed: int
     parameters: int
-    """Those that training changes."""
+    """The number of trainable parameters."""
     flops: int
-    """Of the head, for one query video."""
+    """The head's floating-point operations for one query video."""
     seen_classes: int
-    """How many of the classes have the name or the clips of one that the head was trained on."""
+    """How many of the classes share their name or a video with a training class of the head."""
     classes: list[str] = field(repr=False)
     confusion: list[list[int]] = field(repr=False)
     """How often a query of the row's class was taken for the column's."""
@@ -62,7 +62,7 @@ class Comparison:
     a: Score
     b: Score
     difference: float
-    """The accuracy of `a` less that of `b`, in points."""
+    """The accuracy of `a` minus that of `b`, in points."""
     ci95: float
     """Half the width of the paired 95% interval of the difference."""
 
@@ -72,5 +72,5 @@ class Comparison:
 
 
 def percent(share: float) -> str:
-    """A share as text that says 100% only of the whole."""
+    """Format a share in percent, and never round it up to 100%."""
     return "100%" if share == 1 else f"{min(share, 0.999) if share < 1 else share:.1%}"

@@ -25,6 +25,14 @@ class Match(NamedTuple):
     metric: Metric
     weight: float = 1.0
 
+    @property
+    def metric_name(self) -> Literal["OTAM", "Bi-MHM", "in step"] | None:
+        """Which of this module's metrics it uses. None for any other function."""
+        function = self.metric.func if isinstance(self.metric, partial) else self.metric
+        if function in (otam, _replayed_otam):
+            return "OTAM"
+        return "Bi-MHM" if function is bi_mhm else "in step" if function is in_step else None
+
     def distance(self) -> Tensor:
         """The weighted distance of the videos, (E, Q, N)."""
         return self.weight * self.metric(self.distances)
@@ -36,7 +44,7 @@ def unit(x: Tensor) -> Tensor:
 
 
 def cosines(a: Tensor, b: Tensor, floor: float = 1e-6) -> Tensor:
-    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B). No length is below `floor`."""
+    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B). `floor` is the least norm."""
     with full_precision(a):
         a, b = a.float(), b.float()
         length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(floor) for x in (a, b))
@@ -55,7 +63,7 @@ def bi_mhm(d: Tensor) -> Tensor:
 
 
 def in_step(d: Tensor) -> Tensor:
-    """The mean distance of frames at the same place in the two sequences."""
+    """The mean distance of frames at the same position in the two sequences."""
     return d.diagonal(dim1=-2, dim2=-1).mean(-1)
 
 
@@ -80,9 +88,13 @@ def otam(d: Tensor, smoothing: float) -> Tensor:
     return otam_one_way(d, smoothing) + otam_one_way(d.mT, smoothing)
 
 
+def _replayed_otam(d: Tensor, smoothing: float) -> Tensor:
+    return replayed(otam, d, smoothing)
+
+
 def metric_named(name: MetricName, smoothing: float) -> Metric:
-    """The metric that a setting names; `smoothing` is OTAM's."""
-    return partial(replayed, otam, setting=smoothing) if name == "otam" else bi_mhm
+    """The metric that a setting names. Only OTAM uses `smoothing`."""
+    return partial(_replayed_otam, smoothing=smoothing) if name == "otam" else bi_mhm
 
 
 def mvfa(levels: Iterable[Match]) -> Tensor:

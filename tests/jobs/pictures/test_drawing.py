@@ -3,7 +3,7 @@
 import numpy as np
 
 from fsar.jobs.pictures.drawing import cluster_colours, draw_masks, draw_tracks
-from fsar.jobs.pictures.masks import NO_POINTS, number_like_points
+from fsar.jobs.pictures.masks import NO_POINTS, renumber_masks
 from fsar.pipeline.points.sampling import semantic_points
 
 BLACK = np.zeros((200, 400, 3), np.uint8)
@@ -53,11 +53,11 @@ def test_masks_follow_their_points_where_rounding_reorders_their_sizes():
     points = semantic_points(halves(5), 8, "first")
     tracks = np.tile(points.xy, (8, 1, 1))
     for extra in (5, 2):
-        numbers = number_like_points(halves(extra), tracks, points.cluster, "first")
+        numbers = renumber_masks(halves(extra), tracks, points.cluster, "first")
         assert numbers[0, 8, [0, 15]].tolist() == [0, 1]
 
 
 def test_a_cluster_that_got_no_point_has_no_number():
     points = semantic_points(halves(2), 1, "first")
-    numbers = number_like_points(halves(2), np.tile(points.xy, (8, 1, 1)), points.cluster, "first")
+    numbers = renumber_masks(halves(2), np.tile(points.xy, (8, 1, 1)), points.cluster, "first")
     assert numbers[0, 8, [0, 15]].tolist() == [NO_POINTS, 0]

@@ -7,6 +7,7 @@ import torch
 from fsar.jobs.pictures.attention import point_attention
 from fsar.jobs.pictures.episode import first_episode
 from fsar.jobs.pictures.frames import frames_of
+from fsar.jobs.pictures.mistakes import EPISODES, confident_mistakes
 from fsar.train.data.episodes import draw_episodes
 from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.scoring import embed, episode_logits
@@ -45,13 +46,34 @@ def test_probabilities_are_those_of_evaluation(cache, method):
     assert [each.label for each in episode.supports] == [episode.query.label, max(expected, key=expected.get)]
 
 
+def test_mistakes_are_the_most_confident_of_evaluation_and_of_distinct_videos(cache):
+    model, pool = untrained(cache, method="clip-freeze")
+    drawn = draw_episodes(pool, range(EPISODES), ways=5, shots=1)
+    indices = (torch.tensor(each) for each in (drawn.classes, drawn.support, drawn.query[..., 0]))
+    logits = episode_logits(model.head, embed(model.head, model.videos(pool)), *indices, model.machine)
+    worst = {}
+    for episode, truth in np.ndindex(EPISODES, 5):
+        probability, guess = (each.item() for each in logits[episode, truth].softmax(0).max(0))
+        if guess != truth:
+            video, names = (
+                pool.ids[drawn.query[episode, truth, 0]],
+                np.take(pool.classes, drawn.classes[episode]),
+            )
+            worst[video] = max(worst.get(video, ()), (probability, video, names[truth], names[guess]))
+    expected = sorted(worst.values(), reverse=True)[:6]
+    found = confident_mistakes(model, pool, 5, lambda row: frames_of(cache, row, "motion"))
+    assert len(worst) > 6
+    assert [(each.video.id, each.video.label, each.answer) for each in found] == [e[1:] for e in expected]
+    assert [each.probability for each in found] == pytest.approx([e[0] for e in expected], abs=1e-5)
+
+
 def test_similarities_are_cosines_of_the_named_videos(cache):
     episode = follow(*untrained(cache, method="clip-freeze"))
     rows = [cache.ids.index(video.id) for video in (episode.query, *episode.supports)]
     frames = cache.read("clip", "frames", rows).astype(float)
     query, *supports = frames / np.linalg.norm(frames, axis=-1, keepdims=True)
-    for pairing, support in zip(episode.levels[0].pairings, supports, strict=True):
-        np.testing.assert_allclose(pairing.similarity, query @ support.T, atol=1e-5)
+    for alignment, support in zip(episode.matches[0].alignments, supports, strict=True):
+        np.testing.assert_allclose(alignment.similarity, query @ support.T, atol=1e-5)
 
 
 @pytest.mark.parametrize(("block", "first"), [("released", 1), ("prose", 0)])

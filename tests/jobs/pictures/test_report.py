@@ -8,9 +8,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from fsar.jobs.pictures.comparison import tasks_of, worst_pairs
-from fsar.jobs.pictures.entries import gather
 from fsar.jobs.pictures.report import report
+from fsar.jobs.pictures.reported_runs import collect_runs
+from fsar.jobs.pictures.score_tables import group_scores, most_confused_pairs
 from fsar.stores.writer import open_writer
 from fsar.train.evaluation.evaluate import evaluate
 from fsar.train.fit.training import train
@@ -62,13 +62,13 @@ def trokens(cache, tmp_path_factory):
 @pytest.mark.parametrize(
     ("method", "sections", "said"),
     [
-        ("fused", {"training", "episode", "attention"}, "Path of motion, velocity 3 in step"),
-        ("trokens", {"training", "episode", "attention"}, "Frames Bi-MHM"),
-        ("tats", {"training", "episode", "attention"}, "Frames Bi-MHM"),
-        ("mvp-shot", {"training", "episode"}, "Velocity 3 OTAM"),
-        ("clip-fsar", {"training", "episode"}, "Frames OTAM"),
-        ("clip-freeze", {"episode"}, "Frames OTAM"),
-        ("dino-freeze", {"episode"}, "Frames Bi-MHM"),
+        ("fused", {"training", "episode", "attention"}, "its class"),
+        ("trokens", {"training", "episode", "attention"}, "frames Bi-MHM"),
+        ("tats", {"training", "episode", "attention"}, "frames Bi-MHM"),
+        ("mvp-shot", {"training", "episode"}, "level3 OTAM"),
+        ("clip-fsar", {"training", "episode"}, "frames OTAM"),
+        ("clip-freeze", {"episode"}, "frames OTAM"),
+        ("dino-freeze", {"episode"}, "frames Bi-MHM"),
         ("clip-zero-shot", set(), "not trained"),
     ],
 )
@@ -76,7 +76,8 @@ def test_each_method_has_the_sections_of_its_parts(cache, tmp_path, method, sect
     run = run_of(cache, tmp_path / "run", method)
     assert fsar("report", run.path).stdout == f"{run.path / 'report.html'}\n"
     page, (score,) = Page(run.path / "report.html"), run.results
-    assert page.sections == SCORES | sections
+    assert page.sections - {"mistakes"} == SCORES | sections
+    assert ("mistakes" in page.sections) == (score.accuracy < 100)
     assert said in page.text
     used = "used" if score.uses_class_names else "not used"
     assert f"{score.accuracy:.1f}% ± {score.ci95:.1f} class names {used} coverage 100%" in page.text
@@ -104,7 +105,7 @@ def test_without_the_cache_the_run_folder_still_shows(tmp_path):
     assert "There is no fsar cache at" in fsar("report", run.path).stderr
     page = Page(run.path / "report.html")
     assert page.sections == SCORES | {"training"}
-    assert "Left out of this page A run The episode and the attention" in page.text
+    assert "Left out of this page A run The mistakes, the episode and the attention" in page.text
     assert {"episode", "attention"} < Page(report([run], cache=tmp_path / "moved")).sections
 
 
@@ -115,13 +116,13 @@ def test_only_runs_on_the_same_videos_stand_together(cache, trokens, tmp_path):
         run_of(other, tmp_path / "a/run", "clip-freeze"),
         run_of(cache, tmp_path / "b/run", "clip-freeze"),
     ]
-    sets = tasks_of(gather([*runs, trokens.path], None))
+    sets = group_scores(collect_runs([*runs, trokens.path], None))
     assert [[entry.name for entry, _ in task.scored] for (task,) in sets] == [["trokens", "b/run"], ["a/run"]]
 
 
 def test_another_cache_is_scored_and_the_run_left_as_it_was(trokens, tmp_path):
     other, before = small_cache(tmp_path / "other", clips=4, seed=1), trokens.results
-    (entry,) = gather([trokens], other)
+    (entry,) = collect_runs([trokens], other)
     assert entry.scores == evaluate(trokens, other, shots=1) != before == trokens.results
 
 
@@ -145,7 +146,7 @@ def test_classes_and_mistakes_are_ranked(trokens, tmp_path):
     confusion = np.eye(200, dtype=int) * 10
     confusion[7, [7, 150]], confusion[9, [9, 3]], confusion[11, 11] = (1, 3), (6, 4), 0
     score = replace(trokens.results[0], classes=[f"c{n}" for n in range(200)], confusion=confusion.tolist())
-    assert worst_pairs(score) == [("c7", "c150", 75), ("c9", "c3", 40)]
+    assert most_confused_pairs(score) == [("c7", "c150", 75), ("c9", "c3", 40)]
     run = open_run(shutil.copytree(trokens.path, tmp_path / "run"))
     run.write_json(RESULTS, {"scores": [score.to_json(by_class=True)]})
     page = Page(report(run))

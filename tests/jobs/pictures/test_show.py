@@ -71,6 +71,14 @@ def test_each_format_holds_the_eight_frames(home, tmp_path):
         assert len(list(movie.decode(video=0))) == 8 + 3
 
 
+@pytest.mark.parametrize(("frames", "columns", "rows"), [(4, 4, 1), (12, 8, 2), (64, 8, 8)])
+def test_a_strip_wraps_after_eight_frames(tmp_path, frames, columns, rows):
+    make_cache(tmp_path / "cache", classes={"test": 1}, clips=1, frames=frames, grid=2)
+    show(tmp_path, tmp_path / "a.png", video_id="test_00/000")
+    with Image.open(tmp_path / "a.png") as strip:
+        assert (strip.width // 286, strip.height // 306) == (columns, rows)
+
+
 def test_the_frames_are_the_cached_ones(home):
     cache = open_cache(home / "cache")
     frames = frames_of(cache, cache.ids.index("wave/fade"), "motion")

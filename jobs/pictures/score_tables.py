@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fsar.jobs.pictures.entries import ReportedRun
+from fsar.jobs.pictures.reported_runs import ReportedRun
 from fsar.train.evaluation.results import Score
 
-WORST_PAIRS = 8
+MAX_CONFUSED_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -30,27 +30,27 @@ class ScoreGroup:
         return sorted(rows, key=lambda row: sum(row[1]))
 
 
-def tasks_of(entries: Sequence[ReportedRun]) -> list[list[ScoreGroup]]:
-    """For each set of test videos, its tasks."""
+def group_scores(entries: Sequence[ReportedRun]) -> list[list[ScoreGroup]]:
+    """For each set of test videos, a group for each ways and shots."""
     sets: dict[object, dict[object, ScoreGroup]] = {}
     for entry in entries:
         for score in entry.scores:
-            tasks = sets.setdefault((entry.data, *score.classes), {})
+            groups = sets.setdefault((entry.videos_hash, *score.classes), {})
             protocol = score.ways, score.shots, score.episodes, score.seed
-            tasks.setdefault(protocol, ScoreGroup(entry.source)).scored.append((entry, score))
-    return [list(tasks.values()) for tasks in sets.values()]
+            groups.setdefault(protocol, ScoreGroup(entry.source)).scored.append((entry, score))
+    return [list(groups.values()) for groups in sets.values()]
 
 
-def shares(score: Score) -> list[list[float]]:
+def confusion_percent(score: Score) -> list[list[float]]:
     """The confusion matrix, in percent of each row's queries."""
     counts = np.array(score.confusion)
     return list((100 * counts / counts.sum(1, keepdims=True).clip(1)).tolist())
 
 
-def worst_pairs(score: Score) -> list[tuple[str, str, float]]:
-    """The commonest mistakes: the true class, the answer, and the percent of the true class's queries."""
-    wrong = np.array(shares(score))
+def most_confused_pairs(score: Score) -> list[tuple[str, str, float]]:
+    """The most common mistakes: the true class, the answer, and the percent of the true class's queries."""
+    wrong = np.array(confusion_percent(score))
     np.fill_diagonal(wrong, 0)
-    worst = np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:WORST_PAIRS], wrong.shape)
+    worst = np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:MAX_CONFUSED_PAIRS], wrong.shape)
     names = score.classes
     return [(names[a], names[b], float(wrong[a, b])) for a, b in zip(*worst, strict=True) if wrong[a, b]]
