@@ -18,8 +18,16 @@ from fsar.jobs.commands.base import Command, echo
 @click.option(
     "--cache", metavar="DIR", help="Use this cache in place of the ones that the runs were trained on."
 )
-def report_command(runs: tuple[Path, ...], out: Path | None, cache: str | None) -> None:
+@click.option(
+    "--method",
+    multiple=True,
+    metavar="FILE.py:Class",
+    help="The class of a run of your own head; may be repeated.",
+)
+def report_command(
+    runs: tuple[Path, ...], out: Path | None, cache: str | None, method: tuple[str, ...]
+) -> None:
     """Write one HTML page of the runs' scores, curves, mistakes, alignments and attention."""
     from fsar.jobs.pictures.report import report
 
-    echo(report(runs, out, cache))
+    echo(report(runs, out, cache, method=method))

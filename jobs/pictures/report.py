@@ -27,23 +27,28 @@ from fsar.progress import say
 from fsar.stores.cache import Cache
 from fsar.train.evaluation.results import percent
 from fsar.train.runs import Run
+from fsar.train.settings.methods import MethodChoice
 
 
 def report(
     runs: Run | str | Path | Sequence[Run | str | Path],
     out: str | Path | None = None,
     cache: Cache | str | Path | None = None,
+    *,
+    method: MethodChoice | Sequence[MethodChoice] = (),
 ) -> Path:
     """Write the page, by default as report.html in the first run's folder, and return its path.
 
     `cache` replaces the runs' own caches. If it has other test videos, the runs are scored on those.
+    `method` names the heads that are your own. Without it, their runs show only scores and curves.
     """
     path = None if out is None else Path(out).expanduser()
     if path and (path.suffix.lower() not in (".html", ".htm") or path.is_dir()):
         raise UsageError(f"Cannot write the report as {path}. Name a file that ends in .html.")
     if path:
         require_replaceable(path)
-    entries = collect_runs([runs] if isinstance(runs, Run | str | Path) else runs, cache)
+    methods = [method] if isinstance(method, str) or not isinstance(method, Sequence) else method
+    entries = collect_runs([runs] if isinstance(runs, Run | str | Path) else runs, cache, methods)
     left_out: dict[str, list[ReportedRun]] = {}
     for entry in entries:
         for reason in entry.left_out:

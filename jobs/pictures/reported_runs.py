@@ -19,7 +19,8 @@ from fsar.train.evaluation.results import Score
 from fsar.train.fit.plan import WAYS, fingerprint
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model
-from fsar.train.runs import RESULTS, WEIGHTS, Run, open_run
+from fsar.train.runs import RESULTS, WEIGHTS, Run, open_runs
+from fsar.train.settings.methods import MethodChoice
 
 _COLOURS = "#2563eb #d9570b #0f8a5f #9333ea #d6285b #0e7f96 #a16207 #4f46a5 #5c7f12 #64748b"
 
@@ -44,13 +45,14 @@ class ReportedRun:
 
 
 def collect_runs(
-    runs: Sequence[Run | str | Path], other_cache: Cache | str | Path | None
+    runs: Sequence[Run | str | Path],
+    other_cache: Cache | str | Path | None,
+    methods: Sequence[MethodChoice] = (),
 ) -> list[ReportedRun]:
     """An entry for each distinct run. Each is shown on its own cache, unless `other_cache` is given."""
     if not runs:
         raise UsageError("There is nothing to report on. Name at least one run folder.")
-    found = (run if isinstance(run, Run) else open_run(run) for run in runs)
-    distinct = {run.path.resolve(): run for run in found}
+    distinct = {run.path.resolve(): run for run in open_runs(runs, methods)}
     given = None if other_cache is None else opened(other_cache)
     own_cache, frames_at = (
         cache(open_cache),

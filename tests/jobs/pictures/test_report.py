@@ -85,6 +85,37 @@ def test_each_method_has_the_sections_of_its_parts(cache, tmp_path, method, sect
     assert all(link.startswith("data:") or link[1:] in page.sections for link in links)
 
 
+OWN_HEAD = """
+import fsar
+from fsar.train.parts.matching import Match
+
+
+class NAME(fsar.ClipFreeze):
+    def matches(self, *episode):
+        distances = super().matches(*episode)["frames"].distances
+        return {"<b>NAME's cue": Match(distances, lambda d: d.mean((-2, -1)))}
+"""
+
+
+def test_runs_of_own_heads_show_scores_until_their_classes_are_named(cache, tmp_path):
+    runs, flags = [], []
+    for name in ("First", "Second"):
+        (tmp_path / f"{name}.py").write_text(OWN_HEAD.replace("NAME", name))
+        flags += ["--method", f"{tmp_path / name}.py:{name}"]
+        runs.append(train(cache, tmp_path / name, method=flags[-1]).path)
+    said = fsar("report", *runs).stderr
+    assert f"Add --method {flags[1]}" in said
+    assert "--cache" not in said
+    assert Page(runs[0] / "report.html").sections == SCORES
+    fsar("report", *runs, *flags)
+    page = Page(runs[0] / "report.html")
+    assert page.sections == SCORES | {"mistakes", "episode"}
+    assert {"<b>First's cue", "<b>Second's cue"} <= set(page.texts)
+    tags = [tag for tag, _ in page.tags]
+    assert (tags.count("image"), tags.count("circle")) == (4, 0)
+    assert "episode" in Page(report(runs[1], method=flags[3])).sections
+
+
 def test_names_stay_text(tmp_path):
     with open_writer(small_cache(tmp_path / "cache").location) as writer:
         for each, name in zip(writer.manifest.classes[-5:], HOSTILE, strict=True):
@@ -95,6 +126,7 @@ def test_names_stay_text(tmp_path):
     run = run_of(tmp_path / "cache", tmp_path / "<script>_$x$ 走", "trokens")
     page = Page(report(run))
     assert {*HOSTILE, run.path.name} <= set(page.texts)
+    assert "mistakes" in page.sections
     assert "script" not in {tag for tag, _ in page.tags}
     assert all(each["src"].startswith("data:") for tag, each in page.tags if tag == "img")
 
