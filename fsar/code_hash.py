@@ -1,4 +1,4 @@
-"""A hash of the code of a user's head, encoder or tracker, by which a run or a cache knows of an edit.
+"""A hash of the code of a user's head, encoder or tracker, so that a run or a cache can detect an edit.
 
 It covers the class, its bases, and the user's functions, classes and constants that they use, in whichever
 module. Comments, docstrings, layout, the rest of a script and installed libraries are no part of it.
@@ -38,19 +38,19 @@ def code_hash(kind: type) -> str | None:
 
 
 def _hash(kind: type) -> str:
-    code = _Code(package=kind.__module__.partition(".")[0])
+    code = _SourceCollector(package=kind.__module__.partition(".")[0])
     code.add(kind)
-    constants = {f"{name} = {value}" for name, value in code.constants if name not in code.counters}
+    constants = {f"{name} = {value}" for name, value in code.constants if name not in code.mutated}
     return hashlib.sha256("\n".join(sorted(code.sources | constants)).encode()).hexdigest()
 
 
-class _Code:
-    """Collects all that the objects given to `add` lead to."""
+class _SourceCollector:
+    """Collects the source and the constants of all user code that the objects given to `add` refer to."""
 
     def __init__(self, package: str) -> None:
         self.sources: set[str] = set()
         self.constants: set[tuple[str, str]] = set()
-        self.counters: set[str] = set()
+        self.mutated: set[str] = set()
         """Names whose values the code changes as it runs."""
         self._package = package
         self._seen: dict[int, object] = {}
@@ -87,7 +87,7 @@ class _Code:
             for node in ast.walk(definition):
                 if isinstance(node, ast.AugAssign | ast.Global | ast.Nonlocal):
                     target = getattr(node, "target", None)
-                    self.counters.update(getattr(node, "names", None) or [getattr(target, "attr", "")])
+                    self.mutated.update(getattr(node, "names", None) or [getattr(target, "attr", "")])
         else:  # typed at a prompt, so there is no source
             for each in codes:
                 literals = [value for value in each.co_consts if _is_constant(value)]

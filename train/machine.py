@@ -31,7 +31,7 @@ class MachineSettings(CheckedSettings):
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     memory: Annotated[float | None, Range(0)] = None
-    """The GiB of features that may be kept in memory; 0 streams them. None: half of what a step leaves."""
+    """The GiB of features that may be kept in memory; 0 streams them. None: half of the free memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class Machine:
 
     @property
     def batch_bytes(self) -> int:
-        """The input to work on at once: on a CPU what its caches hold, on a GPU what keeps it busy."""
+        """The size of a batch's input: small enough for a CPU's caches, or large enough to fill a GPU."""
         return (256 if self.cuda else 16) << 20
 
     def autocast(self) -> AbstractContextManager[object]:
@@ -68,7 +68,7 @@ class Machine:
         return tensor.to(self.device, non_blocking=self.cuda)
 
     def free_bytes(self) -> int:
-        """What tensors on the device can still take."""
+        """The free memory of the device."""
         if not self.cuda:
             return free_memory()
         unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
@@ -77,7 +77,7 @@ class Machine:
     def home_for(self, size: int, step_bytes: int = 0) -> torch.device | None:
         """Where `size` bytes of features are best kept: on the device, in memory, or (None) on disk.
 
-        They get no part of the `step_bytes` that a training step needs on the device.
+        `step_bytes` of the device's memory are left free for a training step.
         """
         if self.memory is not None and size > self.memory * 2**30:
             return None
@@ -103,7 +103,7 @@ class Machine:
                 ) from error
 
     def seed(self, seed: int) -> None:
-        """Seed the generators that `session` guards."""
+        """Seed torch's random generators. Call it inside `session`, which restores them."""
         torch.default_generator.manual_seed(seed)
         if self.cuda:
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
@@ -111,7 +111,7 @@ class Machine:
 
 @dataclass
 class Splitter:
-    """Works on `size` items at once, and from then on on half as many whenever memory runs out."""
+    """Runs work in batches of `size` items, and halves that size whenever memory runs out."""
 
     size: int
 

@@ -33,7 +33,7 @@ def layers_for(cache: Cache, settings: Settings) -> Layers:
 
 
 def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: int) -> Inputs:
-    """What the head is built for: the shapes of the cache's arrays, cut to its `points`."""
+    """The shapes and layers that the head is built for. Its setting `points` shortens the point axis."""
     points = getattr(settings.head, "points", None)
     shapes = {}
     for name in settings.head_class.reads(settings.head):

@@ -19,13 +19,13 @@ Curve = list[tuple[int, float]]
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """What a run is. It is written once, before training starts."""
+    """The content of `run.json`. It is written once, before training starts."""
 
     version: str
     settings: dict[str, Any]
     """Flat, as `resolve` takes them."""
     plan: dict[str, Any]
-    """What was worked out from the data: steps, ways, queries, views, and the classes of each use."""
+    """What was worked out from the data: steps, ways, queries, views, training and validation classes."""
     dataset: str
     cache: str
     data: str
@@ -95,12 +95,12 @@ def parse_notes(metadata: Mapping[str, str]) -> dict[str, Any]:
 
 def pack_tensors(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> bytes:
     """A safetensors file, whose notes gain a checksum of the tensors and of themselves."""
-    apart = {key: value.to("cpu", copy=True).contiguous() for key, value in tensors.items()}
-    return safetensors.torch.save(apart, {"fsar": json.dumps({**notes, "sha256": _checksum(apart, notes)})})
+    copies = {key: value.to("cpu", copy=True).contiguous() for key, value in tensors.items()}
+    return safetensors.torch.save(copies, {"fsar": json.dumps({**notes, "sha256": _checksum(copies, notes)})})
 
 
 def unpack_tensors(content: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The tensors and the notes, held to their checksum if they have one."""
+    """The tensors and the notes, verified by their checksum if they have one."""
     tensors = safetensors.torch.load(content)
     header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
     notes = parse_notes(header["__metadata__"])

@@ -152,7 +152,7 @@ class Run:
         return None
 
     def set_aside(self) -> Path:
-        """Move all that training wrote into a new subfolder, which is returned. Hold the run meanwhile."""
+        """Move all that training wrote into a new subfolder, which is returned. Call it inside `hold_run`."""
         folder = next(each for n in count(1) if not (each := self.path / f"damaged-{n}").exists())
         folder.mkdir()
         # In this order, a run that is killed halfway is still seen to be damaged.
@@ -189,7 +189,7 @@ class Run:
             return tensors
 
     def read_notes(self, name: str) -> dict[str, Any]:
-        """What was written with a file's tensors; empty where it is not written yet."""
+        """The metadata of a safetensors file; empty where it is not written yet."""
         if not (self.path / name).exists():
             return {}
         with self.reading(name), safe_open(self.path / name, "np") as file:
@@ -209,7 +209,7 @@ class Run:
 
     @contextmanager
     def reading(self, name: str, advice: str | None = None) -> Iterator[None]:
-        """Blame a file of the run for what goes wrong while its content is used."""
+        """Report an error in parsing or loading the file `name` as damage to that file."""
         try:
             yield
         except (ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
@@ -268,7 +268,7 @@ def _read_run(path: Path) -> Run:
 
 @contextmanager
 def hold_run(path: Path, record: Record) -> Iterator[Run]:
-    """Be the only writer of the run at `path`, making it from `record` if there is none.
+    """Lock the run at `path` for writing. If there is none, make it from `record`.
 
     The lock is the kernel's, so a process that dies leaves nothing to clear.
     """

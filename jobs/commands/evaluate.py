@@ -30,11 +30,19 @@ class Numbers(click.ParamType):  # type: ignore[type-arg]
 
 
 protocol_options = options(
-    click.option("--split", type=click.Choice(["train", "val", "test"]), default="test", show_default=True),
+    click.option(
+        "--split",
+        type=click.Choice(["train", "val", "test"]),
+        default="test",
+        show_default=True,
+        help="The classes to score.",
+    ),
     click.option("--ways", type=Numbers(), default="5", show_default=True, help="Classes in an episode."),
-    click.option("--shots", type=Numbers(), default="1,5", show_default=True, help="Supports of each class."),
-    click.option("--episodes", type=int, default=10_000, show_default=True),
-    click.option("--seed", type=int, default=0, show_default=True, help="Picks the episodes."),
+    click.option(
+        "--shots", type=Numbers(), default="1,5", show_default=True, help="Support videos of each class."
+    ),
+    click.option("--episodes", type=int, default=10_000, show_default=True, help="Episodes for each score."),
+    click.option("--seed", type=int, default=0, show_default=True, help="The random seed of the episodes."),
 )
 
 
@@ -48,7 +56,8 @@ protocol_options = options(
     "clip-zero-shot. Name your own head, with or without a run, as FILE.py:Class or MODULE:Class.",
 )
 @protocol_options
-@click.option("--by-class", is_flag=True, help="Also give each class's accuracy.")
+@click.option("--by-class", is_flag=True, help="Also print each class's accuracy.")
+@click.option("--predictions", metavar="FILE.csv", help="Write each query's true and predicted class.")
 @head_options
 @machine_options
 @json_option
@@ -66,7 +75,7 @@ def evaluate(
     from fsar.train.evaluation import evaluate as evaluation
 
     keep_freed_memory()
-    protocol = {key: flags.pop(key) for key in ("split", "ways", "shots", "episodes", "seed")}
+    protocol = {key: flags.pop(key) for key in ("split", "ways", "shots", "episodes", "seed", "predictions")}
     settings = given_settings(config, assignments, flags)
     scores = evaluation.evaluate(run, cache, **protocol, settings=settings, progress=True)
     if as_json:
@@ -96,7 +105,7 @@ def evaluate(
 @machine_options
 @json_option
 def compare(a: str, b: str, cache: str, as_json: bool, **flags: Any) -> None:
-    """Give A's accuracy minus B's on the same episodes, with its interval.
+    """Print A's accuracy minus B's on the same episodes, with its 95% confidence interval.
 
     Each is a run folder, or a method that needs no training.
     """

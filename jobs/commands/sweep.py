@@ -15,15 +15,26 @@ from fsar.jobs.tables import FORMATS
 @click.command(cls=Command)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option(
-    "--cache", "caches", multiple=True, metavar="DIR", help="In place of the file's; may be repeated."
+    "--cache",
+    "caches",
+    multiple=True,
+    metavar="DIR",
+    help="Use this cache in place of the file's; may be repeated.",
 )
 @click.option(
-    "--out", type=click.Path(path_type=Path), default="runs", help="Holds the runs.  [default: runs]"
+    "--out", type=click.Path(path_type=Path), default="runs", help="The folder for the runs.  [default: runs]"
 )
-@click.option("--seeds", type=Numbers(), help="In place of the file's, such as 0-2.")
-@click.option("--steps", type=int, metavar="N", help="The length of every run.")
+@click.option("--seeds", type=Numbers(), help="Use these seeds in place of the file's, such as 0-2.")
+@click.option("--steps", type=int, metavar="N", help="Training steps of every run.")
 @set_option
-@click.option("--format", "style", type=click.Choice(list(FORMATS)), default="markdown", show_default=True)
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(list(FORMATS)),
+    default="markdown",
+    show_default=True,
+    help="The table's format.",
+)
 @click.option("--ray", is_flag=True, help="Spread the runs over a Ray cluster.")
 @click.option("--dry-run", is_flag=True, help="Check every row and list the runs, without training.")
 @machine_options

@@ -9,11 +9,19 @@ from fsar.jobs.commands.base import Command, echo, json_option, options, print_j
 
 cache_option = click.option("--cache", required=True, metavar="DIR", help="A cache folder or s3:// address.")
 set_option = click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any setting; may be repeated."
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Any setting, such as lr=1e-4; may be repeated.",
 )
 machine_options = options(
     click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]"),
-    click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16"]), help="[default: auto]"),
+    click.option(
+        "--precision",
+        type=click.Choice(["auto", "float32", "bfloat16"]),
+        help="The head's number format.  [default: auto]",
+    ),
 )
 head_options = options(
     click.option("--text/--no-text", default=None, help="Use the class names, or vision alone."),
@@ -44,13 +52,20 @@ def given_settings(
     help="fused (the default), trokens, tats, mvp-shot, clip-fsar, clip-freeze, dino-freeze, "
     "clip-zero-shot, or your own head as FILE.py:Class or MODULE:Class.",
 )
-@click.option("--out", type=click.Path(path_type=Path), metavar="RUN", help="[default: a folder under runs/]")
 @click.option(
-    "--steps", type=int, metavar="N", help="0 keeps the untrained start.  [default: by the data's size]"
+    "--out", type=click.Path(path_type=Path), metavar="RUN", help="The run's folder.  [default: under runs/]"
 )
-@click.option("--seed", type=int, metavar="S", help="[default: 0]")
+@click.option(
+    "--steps",
+    type=int,
+    metavar="N",
+    help="Training steps; 0 keeps the initial weights.  [default: from the number of clips]",
+)
+@click.option("--seed", type=int, metavar="S", help="The random seed of training.  [default: 0]")
 @click.option("--ways", type=int, metavar="N", help="Classes in a training episode.  [default: 5]")
-@click.option("--shots", type=int, metavar="K", help="Supports of each class in training.  [default: 1]")
+@click.option(
+    "--shots", type=int, metavar="K", help="Support videos of each class in training.  [default: 1]"
+)
 @click.option("--recipe", metavar="NAME", help="A paper's recipe, such as trokens/ssv2 or mvp-shot/hmdb51.")
 @head_options
 @machine_options

@@ -17,7 +17,7 @@ from fsar.train.settings.parsing import build, check_name, field_names, read_con
 @dataclass(frozen=True, kw_only=True)
 class SweepData:
     name: str
-    """Heads its columns. For a benchmark, its name in `fsar extract`."""
+    """The heading of its columns. For a benchmark, its name in `fsar extract`."""
     cache: str = ""
     """By default `stores/NAME`."""
     settings: dict[str, Any] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Sweep:
     quoted: list[SweepRow] = field(default_factory=list)
     """Other methods, of which there are only the published figures."""
     published_with: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By kind of layer, the settings of the features on which the published figures rest."""
+    """By kind of layer, the feature settings that the published figures were measured with."""
     caveat: str = ""
     """Printed wherever published figures are."""
 

@@ -63,7 +63,7 @@ class SweepCell:
     data: SweepData
     task: SweepTask
     unlike_paper: str
-    """Why its figures cannot stand beside published ones; empty if they can."""
+    """Why its scores cannot be compared with the published ones; empty if they can."""
 
 
 def plan_sweep(
@@ -119,7 +119,7 @@ def plan_sweep(
 def _replaced_data(sweep: Sweep, caches: Sequence[str | Path]) -> list[SweepData]:
     """A cache of one of the file's data sets takes over its settings; any other has none of its own.
 
-    It goes by its benchmark's name, or else its folder's, or else its path: the first that no other has.
+    Its heading is the first of these that is unique: its benchmark's name, its folder's name, its path.
     """
     listed = {data.name: data.settings for data in sweep.data}
     opened = {str(cache): open_cache(cache) for cache in caches}
@@ -157,10 +157,10 @@ def _row_settings(sweep: Sweep, data: SweepData, overrides: Mapping[str, Any]) -
 def _tasks(
     sweep: Sweep, cache: Cache, values: dict[str, Any], parent: Path, progress: bool
 ) -> Iterable[tuple[TrainingJob, SweepTask]]:
-    apart = sweep.run_for_each_shots and resolve(values).head_class.trainable
-    parts = [(shots,) for shots in sweep.protocol.shots] if apart else [sweep.protocol.shots]
+    per_shots = sweep.run_for_each_shots and resolve(values).head_class.trainable
+    parts = [(shots,) for shots in sweep.protocol.shots] if per_shots else [sweep.protocol.shots]
     for index, (seed, shots) in enumerate(product(sweep.seeds, parts)):
-        settings = ({"shots": shots[0]} if apart else {}) | values | {"seed": seed}
+        settings = ({"shots": shots[0]} if per_shots else {}) | values | {"seed": seed}
         job, protocol = TrainingJob(cache, settings, parent=parent), replace(sweep.protocol, shots=shots)
         pool = pool_of(cache, protocol.split, job.layers.values())
         protocol.check(pool)

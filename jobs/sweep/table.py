@@ -127,10 +127,10 @@ def _figure(record: dict[str, Any]) -> str:
     if "accuracy" not in record:
         return f"{record['published']:.1f}"
     labels = {"seed_deviation": "sd", "published": "published"}
-    asides = ", ".join(
+    extras = ", ".join(
         f"{label} {record[key]:.1f}" for key, label in labels.items() if record[key] is not None
     )
-    return f"{record['accuracy']:.1f} ± {record['ci95']:.1f}" + (f" ({asides})" if asides else "")
+    return f"{record['accuracy']:.1f} ± {record['ci95']:.1f}" + (f" ({extras})" if extras else "")
 
 
 def _costs(record: dict[str, Any] | None) -> list[str]:

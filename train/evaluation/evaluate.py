@@ -16,6 +16,7 @@ from fsar.terminal import fsar_command
 from fsar.train.data.episodes import EpisodePool
 from fsar.train.data.extraction_hints import plain
 from fsar.train.data.loader import is_one_file, pool_of
+from fsar.train.evaluation.predictions import predictions_path, write_predictions
 from fsar.train.evaluation.results import Comparison, Score
 from fsar.train.evaluation.scoring import Outcome, embed, mean_with_interval, score_episodes
 from fsar.train.fit.plan import class_digests
@@ -60,20 +61,25 @@ def evaluate(
     shots: int | Iterable[int] = (1, 5),
     episodes: int = EPISODES,
     seed: int = 0,
+    predictions: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: bool = False,
 ) -> list[Score]:
     """Score a run, or with `run` None a `method` that needs no training, for each of `ways` and `shots`.
 
-    With a run of your own head, `method` names that head.
+    With a run of your own head, `method` names that head. `predictions` is a CSV file to write, with a
+    line for each query.
     `settings` are the machine's (device, precision), `variant`, and without a run the method's own.
     """
     protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
     values = with_plain_keys(settings or {}) | ({"method": method} if method else {})
-    reporter = Reporter(progress)
+    reporter, path = Reporter(progress), None if predictions is None else predictions_path(predictions)
     model = _load(run, cache, values, reporter)
     pool = pool_of(model.cache, split, model.layers.values())
-    return [score for score, _ in score_model(model, pool, protocol, reporter)]
+    scored = list(score_model(model, pool, protocol, reporter, keep_predictions=path is not None))
+    if path is not None:
+        write_predictions(path, pool, scored)
+    return [score for score, _ in scored]
 
 
 def compare(
@@ -115,7 +121,7 @@ def compare(
 
 
 def score_model(
-    model: Model, pool: EpisodePool, protocol: Protocol, reporter: Reporter
+    model: Model, pool: EpisodePool, protocol: Protocol, reporter: Reporter, *, keep_predictions: bool = False
 ) -> Iterator[tuple[Score, Outcome]]:
     """Embed a pool once, and score it at each of the protocol's ways and shots."""
     protocol.check(pool)
@@ -138,7 +144,14 @@ def score_model(
         embedded = embed(model.head, videos, advance)
         flops = model.flops(videos)
     pairs = list(product(protocol.ways, protocol.shots))
-    score = partial(score_episodes, model.head, embedded, model.machine, seed=protocol.seed)
+    score = partial(
+        score_episodes,
+        model.head,
+        embedded,
+        model.machine,
+        seed=protocol.seed,
+        keep_predictions=keep_predictions,
+    )
     total = len(pairs) * protocol.episodes
     with model.machine.session(), reporter.task("Scoring", total, "episodes") as advance:
         outcomes = [score(ways=n, shots=k, episodes=protocol.episodes, advance=advance) for n, k in pairs]

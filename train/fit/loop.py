@@ -29,7 +29,7 @@ class Loop:
     """Trains a model into a run folder.
 
     The best weights and the curves are written before the checkpoint. After a kill between them, the steps
-    since the last checkpoint are made again and write the same.
+    since the last checkpoint are repeated and write the same files.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Loop:
     ) -> None:
         self.run, self.model, self.plan, self.settings, self.reporter = run, model, plan, settings, reporter
         self.videos, self.val_videos = self._streamed_videos()
-        self._features_crowd_step = False
+        self._features_on_device = False
         self._saved_step: int | None = run.read_notes(CHECKPOINT).get("step")
         self._best: list[float] | None = run.read_notes(WEIGHTS).get("merit")
         self._saved_at = time.monotonic()
@@ -71,7 +71,7 @@ class Loop:
                 raise FsarError(
                     f"Training stopped: {error} {self.run.path} keeps its last good checkpoint, of step "
                     f"{self._saved_step}, and `fsar eval` takes its best weights. Train a new run with a "
-                    "lower `rate`, or check the cache with `fsar verify`."
+                    "lower `lr`, or check the cache with `fsar verify`."
                 ) from error
 
     def _steps(self, start: int, stepper: Stepper, curves: Curves) -> None:
@@ -100,7 +100,7 @@ class Loop:
                     self._save(done, stepper, curves)
 
     def _updates(self, step: int, stepper: Stepper) -> Generator[Tensor]:
-        """Each step's loss and accuracy. One that runs out of memory is made again, with more room."""
+        """Each step's loss and accuracy. A step that runs out of memory is repeated with less memory."""
         while True:
             try:
                 with closing(stepper.batches(step)) as batches:
@@ -109,7 +109,7 @@ class Loop:
                         step += 1
                 return
             except PassTooLargeError:
-                if self._features_crowd_step:
+                if self._features_on_device:
                     self._stream_features(stepper)
                 elif stepper.split_further():
                     self._report_chunks(stepper)
@@ -125,7 +125,7 @@ class Loop:
             )
 
     def _keep_features(self, start: int, stepper: Stepper) -> None:
-        """Hold the features in what the step leaves of the memory, if they will be read more than once."""
+        """Load the features into memory, if they fit beside a step and will be read more than once."""
         plan, settings, machine = self.plan, self.settings, self.model.machine
         reads = (plan.steps - start) * settings.batch * plan.ways * (settings.shots + plan.queries)
         if reads <= len(plan.train) * self.videos.views:
@@ -135,7 +135,7 @@ class Loop:
         home = machine.home_for(size, stepper.step_bytes)
         self.reporter.say(f"{size / 2**30:.2f} GiB of features, {f'kept on {home}' if home else 'streamed'}.")
         if home is not None:
-            self._features_crowd_step = home == machine.device
+            self._features_on_device = home == machine.device
             try:
                 for videos in kept:
                     videos.keep(home)
@@ -151,7 +151,7 @@ class Loop:
 
     def _stream_features(self, stepper: Stepper) -> None:
         self.reporter.say("Memory ran out, so the features are streamed.")
-        self._features_crowd_step = False
+        self._features_on_device = False
         self.videos, self.val_videos = self._streamed_videos()
         stepper.videos = self.videos
 
@@ -175,7 +175,7 @@ class Loop:
             model.head.eval().calibrate(batches, constant)
 
     def _validate(self, step: int, curves: Curves) -> None:
-        """Keep the weights if they are the best so far, by accuracy and then loss, or cannot be judged."""
+        """Save the weights if they are the best so far, by accuracy and then loss, or with no validation."""
         merit = [float(step)]
         line = None
         if self.val_videos is not None:

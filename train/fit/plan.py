@@ -1,4 +1,4 @@
-"""What a run works out from its data: the classes of each use, the size of an episode, the length."""
+"""Plan a run from its data: the training and validation classes, the episodes' size, the number of steps."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ WAYS = 5
 QUERIES = 3
 MIN_STEPS = 100
 DIGESTS_KEPT = 8
-"""A run knows each training class by the content of this many clips."""
+"""A run records the content hashes of this many clips of each training class."""
 DIGEST_LENGTH = 12
 
 
@@ -32,9 +32,9 @@ class Plan:
     views: int = 0
     """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
-    """How the plan gives way to the data."""
+    """Messages that say where the data forced a change of the defaults."""
     train_digests: tuple[str, ...] = ()
-    """How the digests of some training clips begin, which shows a training class under another name."""
+    """Short hashes of some training clips, by which a training class is recognised under another name."""
 
     @property
     def val_ways(self) -> int:
@@ -114,7 +114,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
 
 
 def class_digests(cache: Cache, pool: EpisodePool) -> list[set[str]]:
-    """For each class, how the digests of its clips begin."""
+    """For each class, the short content hashes of its clips."""
     digests: list[set[str]] = [set() for _ in pool.classes]
     for label, row in zip(pool.labels.tolist(), rows_of(cache, pool), strict=True):
         if row.digest:
@@ -137,7 +137,7 @@ def fingerprint(cache: Cache, *pools: EpisodePool | None) -> str:
 def _validation(
     train: EpisodePool, val: EpisodePool, training: TrainSettings
 ) -> tuple[EpisodePool, EpisodePool | None, list[str]]:
-    """The pools to train and validate on. Without validation classes, training classes stand in."""
+    """The pools to train and validate on. Without validation classes, some training classes are held out."""
     if len(val.classes) >= 2:
         return train, val, []
     lack = "The validation split has one class" if val.classes else "There is no validation split"

@@ -1,4 +1,4 @@
-"""One update of a head: its episodes, loss, optimiser and rate. Nothing here waits for the device."""
+"""One update of a head: its episodes, loss, optimiser and learning rate. It never waits for the GPU."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -22,11 +22,11 @@ PEAK_OVER_SAVED = 1.25
 
 
 class PassTooLargeError(MemoryError):
-    """A step ran out of memory before it changed anything, so it can be made again from new batches."""
+    """A step ran out of memory before it changed anything, so it can be repeated."""
 
 
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
-    """What the rates are multiplied by in update `step`, counted from 0, of `steps`."""
+    """The factor of the learning rates in update `step`, counted from 0, of `steps`."""
     done = step / steps
     if done < settings.warmup:
         return settings.warmup_start + (1 - settings.warmup_start) * done / settings.warmup
@@ -87,7 +87,7 @@ class Stepper:
         return self.chunks > before
 
     def batches(self, start: int) -> Batches:
-        """What `step` consumes, from step `start` on: each pass's supports, then its queries."""
+        """The batches for `step`, from step `start` on. Each has a pass's supports, then its queries."""
         return self.videos.batches(self._picks(start))
 
     def step(self, step: int, batches: Iterator[Batch]) -> Tensor:
@@ -150,7 +150,7 @@ class Stepper:
 
     @torch.enable_grad()
     def _saved_bytes(self, count: int) -> int:
-        """What encoding `count` videos keeps for the backward pass."""
+        """The bytes of activations that encoding `count` videos saves for the backward pass."""
         (batch,) = self.videos.batches([Pick(np.zeros(count, np.int64))])
         del batch["labels"]
         saved: set[torch.UntypedStorage] = set()

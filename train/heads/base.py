@@ -1,4 +1,4 @@
-"""What a method is to the trainer and the evaluator.
+"""The interface of a few-shot head, as training and evaluation use it.
 
 Axes: V videos, T frames, M points, C patch channels, D CLIP channels, P prompts a class,
 E episodes, N ways, K shots, Q queries an episode.
@@ -15,7 +15,8 @@ from fsar.train.parts.settings import HeadSettings
 
 Features = Mapping[str, Tensor]
 """Cached arrays by name, as stored, for V videos: `patches` (V, T, H, W, C), `tracks` (V, T, M, 2),
-`visible` (V, T, M), `cluster` (V, M), `frames` (V, T, D) and `tokens` (V, T, ...)."""
+`visible` (V, T, M), `cluster` (V, M), `frames` (V, T, D) and `tokens` (V, T, ...).
+Other layers' arrays are named KIND/ARRAY, such as `video/tokens`."""
 
 Embedding = dict[str, Tensor]
 """What a head keeps of each video: small tensors that share their leading axes."""
@@ -28,7 +29,7 @@ class Inputs:
     shapes: Mapping[str, tuple[int, ...]]
     """One video's shape for each array that the head reads."""
     layers: Mapping[str, Mapping[str, Any]]
-    """The settings of the layers that it reads, by kind: appearance, motion, clip, tokens."""
+    """The settings of the layers that it reads, by kind, such as `appearance` or `clip`."""
     train_classes: int
 
 
@@ -68,26 +69,26 @@ class Head(nn.Module):
         return iter(())
 
     def calibrate(self, videos: Iterable[Features], constant: Callable[[str], Tensor]) -> None:
-        """Take what the head starts from, before the first step of training, into its state.
+        """Initialise the head from the training data, before the first step of training.
 
         `videos` lazily yields training batches, with `labels` (V,). `constant("text")` gives the training
         classes' prompts (classes, P, D), and `constant("tail")` the bytes of CLIP's last blocks.
         """
 
     def encode(self, features: Features) -> Embedding:
-        """The costly part, which is the same for a support video and a query: (V, ...)."""
+        """Embed V videos as (V, ...). This is the costly part, the same for supports and queries."""
         raise NotImplementedError
 
     def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
-        """Finish V support videos, given the prompts (V, P, D) of each one's own class."""
+        """The embeddings of V videos as supports, given the prompts (V, P, D) of each one's own class."""
         return encoded
 
     def as_query(self, encoded: Embedding) -> Embedding:
-        """Finish V queries, whose class is unknown."""
+        """The embeddings of V videos as queries, whose class is unknown."""
         return encoded
 
     def prototypes(self, support: Embedding) -> Embedding:
-        """Join each class's finished supports: (E, N, K, ...) to (E, N, ...)."""
+        """Combine each class's support embeddings into its prototype: (E, N, K, ...) to (E, N, ...)."""
         return {name: value.mean(2) for name, value in support.items()}
 
     def matches(
@@ -99,7 +100,7 @@ class Head(nn.Module):
     def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
         """Logits (E, Q, N) of queries (E, Q, ...), given the episode's class prompts (E, N, P, D).
 
-        Unless a head says otherwise, they are minus the summed distances of its `matches`.
+        By default they are minus the summed distances of its `matches`.
         """
         if matches := self.matches(prototypes, query, text):
             return -mvfa(matches.values())

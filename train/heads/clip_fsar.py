@@ -15,7 +15,7 @@ from fsar.train.parts.transformer import FeedForward, SelfAttention
 
 @dataclass(frozen=True, kw_only=True)
 class ClipFsarSettings(NameLossSettings, MatchingSettings):
-    """The released model's by default."""
+    """The defaults are those of the released model."""
 
     heads: Annotated[int, Range(1)] = 8
     dropout: float = 0.2
@@ -44,7 +44,7 @@ class ClipFsar(NameLossHead, FrameMatching):
         return out
 
     def _modulate(self, tokens: Tensor) -> Tensor:
-        """A support's tokens (..., T or T + 1, D) through the layer, less the text token."""
+        """A support's tokens (..., T or T + 1, D) through the layer, without the text token."""
         out = self._layer(tokens)
         return out[..., :-1, :] if self.uses_class_names else out
 

@@ -1,4 +1,4 @@
-"""What the trained methods that read CLIP have in common: its frames, frozen or tuned, and class names."""
+"""Base classes of the trained heads that read CLIP's frames, frozen or fine-tuned, and class names."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from fsar.train.parts.settings import HeadSettings
 
 @dataclass(frozen=True, kw_only=True)
 class ClipSettings(HeadSettings):
-    """What is taken from CLIP."""
+    """Whether class names are used, and whether CLIP is fine-tuned."""
 
     text: bool = True
     """Use the class names."""
@@ -30,7 +30,7 @@ class NameLossSettings(ClipSettings):
     """With CLIP-FSAR's video-text loss."""
 
     text_loss: Annotated[float, Range(0)] = 1.5
-    """Its weight, w. It can only change the frames where CLIP is tuned."""
+    """The weight w of the video-text loss. It has an effect only with `tune_clip`."""
 
 
 class ClipHead(Head):

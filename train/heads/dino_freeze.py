@@ -11,7 +11,7 @@ from fsar.train.parts.matching import MetricName
 
 @dataclass(frozen=True, kw_only=True)
 class DinoFreezeSettings(MatchingSettings):
-    """Trokens' metric by default."""
+    """The default metric is that of Trokens."""
 
     metric: MetricName = "bi-mhm"
 

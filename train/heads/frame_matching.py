@@ -1,4 +1,4 @@
-"""What the methods that match one sequence of frame embeddings have in common."""
+"""The base class of the heads that match one sequence of frame embeddings."""
 
 from dataclasses import dataclass
 from typing import Annotated

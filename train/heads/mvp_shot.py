@@ -15,11 +15,11 @@ from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
 
 @dataclass(frozen=True, kw_only=True)
 class MvpShotSettings(NameLossSettings, VelocitySettings, MatchingSettings):
-    """The paper's full model by default."""
+    """The defaults give the paper's full model."""
 
     heads: Annotated[int, Range(1)] = 8
     text_loss: float = 0.0
-    """The paper has the episode's loss alone."""
+    """The paper trains with the episode's loss only."""
 
 
 class MvpShot(NameLossHead):

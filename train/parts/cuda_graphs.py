@@ -1,4 +1,4 @@
-"""CUDA graphs for a metric of many small kernels, whose time in a training step is all in launching them."""
+"""CUDA graphs for a metric of many small kernels, which in training spends its time launching them."""
 
 import threading
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _replaying = threading.Lock()
 
 
 def replayed(metric: Callable[[Tensor, float], Tensor], d: Tensor, setting: float) -> Tensor:
-    """`metric(d, setting)`, from (..., L, M) to (...). Training on a GPU, both its passes are one launch.
+    """`metric(d, setting)`, from (..., L, M) to (...). In GPU training, one launch also gives the gradient.
 
     Scoring has no need of this, since its batches of episodes make each kernel large.
     """

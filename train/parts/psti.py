@@ -22,15 +22,15 @@ class VelocitySettings(HeadSettings):
     """The velocity levels, and what happens at each."""
 
     psti: bool = True
-    """Without it, a level is the one before pooled in pairs."""
+    """Without PSTI, each level averages pairs of tokens of the level before."""
     mvfa: bool = True
-    """Without it, only level 1 is matched."""
+    """Without MVFA, only level 1 is matched."""
     levels: tuple[int, ...] = LEVELS
     """The levels that are matched: 1 has a token for each frame, 2 and 3 half and a quarter as many."""
     alpha: tuple[float, ...] = (1.0, 1.0, 1.0)
     """The weights of levels 1, 2 and 3."""
     interaction: Interaction = "sti"
-    """STI; its transformer alone; or its transformer alone and without the text."""
+    """`sti` is the whole block, `multi-modal` its transformer only, and `single-modal` that without text."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,10 +24,10 @@ class TransformerSettings(HeadSettings):
     points: Annotated[int | None, Range(1)] = None
     """How many of the cached points to use; None for all."""
     block: Literal["released", "prose"] = "released"
-    """The authors' released model, or their paper's: parallel attention and one-layer motion modules."""
+    """`released` follows the authors' code, and `prose` their paper (parallel attention, one-layer FCs)."""
     depth: Annotated[int, Range(1)] = 1
     width: Annotated[int | None, Range(1)] = None
-    """None follows the patches."""
+    """None: the number of channels of the patches."""
     heads: Annotated[int, Range(1)] = 8
 
     def __post_init__(self) -> None:

@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import numpy as np
@@ -6,6 +7,7 @@ import torch
 
 from fsar.errors import CacheError, FsarError, UsageError
 from fsar.stores.cache import open_cache
+from fsar.stores.manifest import ActionClass
 from fsar.train.data.episodes import draw_episodes
 from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.evaluate import compare, evaluate
@@ -210,3 +212,30 @@ def test_a_damaged_run_is_named(cache, run, tmp_path, name, content, message):
     (copy / name).write_bytes(content)
     with pytest.raises(FsarError, match=message):
         evaluate(copy, cache)
+
+
+def test_the_predictions_file_has_each_query_and_replaces_only_itself(tmp_path):
+    cache, file = make_cache(tmp_path / "cache", classes={"test": 5}, noise=3), tmp_path / "queries.csv"
+    cache.manifest.classes[0] = ActionClass(name="=1+1", prompt="a")
+
+    def write(**more):
+        return evaluate(None, cache, method="clip-freeze", ways=3, episodes=40, predictions=file, **more)
+
+    write(seed=1)
+    scores = write()
+    rows = list(csv.DictReader(file.read_text("utf-8-sig").splitlines()))
+    assert all(all(row.values()) for row in rows)
+    for score in scores:
+        own = [row for row in rows if (row["ways"], row["shots"]) == ("3", str(score.shots))]
+        assert [int(row["episode"]) for row in own] == [index // 3 for index in range(120)]
+        right = [row["true_class"] == row["predicted_class"] for row in own]
+        assert 100 * np.mean(right) == pytest.approx(score.accuracy) != 100
+    for row in rows:
+        assert row["true_class"] == row["video"].partition("/")[0].replace("test_00", "'=1+1")
+        assert 1 / 3 <= float(row["probability"]) <= 1
+
+    edited = file.read_bytes() + b"my note\n"
+    file.write_bytes(edited)
+    with pytest.raises(UsageError, match="Choose another name"):
+        write()
+    assert file.read_bytes() == edited
