@@ -1,11 +1,11 @@
 """Tables as Markdown, CSV and LaTeX, in which users' text stays text."""
 
-import csv
-import io
 import re
 from collections.abc import Callable, Sequence
 
-Cell = str | int | float | None
+from fsar.spreadsheet import Cell as Cell
+from fsar.spreadsheet import csv_text
+
 Rows = Sequence[Sequence[Cell]]
 
 _LATEX = str.maketrans(
@@ -41,9 +41,7 @@ def to_csv(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
     """
     if notes:
         header, rows = [*header, "notes"], [[*row, " ".join(notes)] for row in rows]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_csv_cell, row) for row in (header, *rows))
-    return text.getvalue()
+    return csv_text([header, *rows])
 
 
 def to_latex(header: Sequence[str], rows: Rows, notes: Sequence[str] = ()) -> str:
@@ -88,10 +86,3 @@ def _markdown_text(cell: Cell) -> str:
 
 def _latex_text(cell: Cell) -> str:
     return re.sub("-(?=-)", "-{}", _one_line(cell).translate(_LATEX))
-
-
-def _csv_cell(cell: Cell) -> Cell:
-    if not isinstance(cell, str):
-        return cell
-    text = re.sub(r"\r\n?", "\n", cell)
-    return f"'{text}" if re.match(r"\t|'*\s*[=+\-@]", text) else text
