@@ -12,14 +12,14 @@ from fsar.errors import FsarError, UsageError
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _OUT_OF_MEMORY = re.compile(
     "out of memory"  # CUDA, ROCm and MPS
-    "|STATUS_ALLOC_FAILED|ALLOCATION_FAILED"  # cuBLAS, cuDNN and their like
+    "|STATUS_ALLOC_FAILED|ALLOCATION_FAILED"  # cuBLAS, cuDNN and others
     "|allocate memory|not enough memory|bad_alloc"  # torch on a CPU
     "|Insufficient memory"  # OpenCV
 )
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or for None and "auto" a GPU where there is one."""
+    """The named device. None and "auto" choose a GPU if there is one."""
     if name is None or name == "auto":
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         _require_kernels(device)
@@ -43,7 +43,7 @@ def _require_kernels(device: torch.device) -> None:
         return
     major, minor = torch.cuda.get_device_capability(device)
     too_old = (major, minor) < min(built)
-    if too_old or (major > max(built)[0] and "compute_" not in builds):  # a newer GPU can compile that
+    if too_old or (major > max(built)[0] and "compute_" not in builds):  # PTX also runs on newer GPUs
         wheels = "https://download.pytorch.org/whl/" + ("cu126" if too_old else "cu130")
         raise FsarError(
             f"torch {torch.__version__} cannot run on the {torch.cuda.get_device_name(device)} (compute "
@@ -53,11 +53,11 @@ def _require_kernels(device: torch.device) -> None:
 
 
 def pick_precision(device: torch.device) -> str:
-    """ "bfloat16" where the hardware has instructions for it, else "float32", which is then the faster."""
+    """Choose bfloat16 where the hardware has instructions for it. Elsewhere float32 is faster."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
     return "bfloat16" if native else "float32"
 
 
@@ -70,15 +70,15 @@ def out_of_memory(error: BaseException) -> bool:
 
 
 def release_memory() -> None:
-    """Hand unused memory back. After a failure, call it outside `except`, since the error holds tensors."""
-    gc.collect()  # an error from another thread holds its tensors in a cycle
+    """Free unused memory. After a failure, call this outside `except`, since the error holds tensors."""
+    gc.collect()  # an error from another thread holds its tensors in a reference cycle
     torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks. By default it maps each large tensor anew, and faults in every page.
+    """Make glibc reuse freed memory. By default, every page of each large tensor costs a page fault.
 
     This cannot be undone, so only our commands and Ray workers call it, never the library.
     """

@@ -1,7 +1,7 @@
-"""Share a model's work out among a CPU's cores in whole parts.
+"""Run independent parts of a model's work in parallel, one part on each CPU core.
 
-torch splits each operation, and its threads sleep and wake between any two. With operations of a millisecond,
-or on a busy machine, two cores then do little more than one.
+torch parallelises within each operation, and its threads sleep and wake between operations. With operations
+of a millisecond, or on a busy machine, two cores are then little faster than one.
 """
 
 import threading
@@ -14,38 +14,40 @@ from typing import TypeVar
 import cv2
 import torch
 
-MOST_AT_ONCE = 8
-"""Each part in progress takes memory. Further cores help with the operations within the parts."""
+MAX_WORKERS = 8
+"""Each running part takes memory. Any further cores go to torch's threads within the parts."""
 
 _Part = TypeVar("_Part")
 _Result = TypeVar("_Result")
 
-_borrowing = threading.RLock()
-_borrowed: list[tuple[int, int]] = []
-"""For each borrower, OpenCV's and torch's thread counts from before the first."""
+_lock = threading.RLock()
+_saved_counts: list[tuple[int, int]] = []
+"""OpenCV's and torch's original thread counts, once for each open `thread_counts_borrowed`."""
 
 
 @contextmanager
 def thread_counts_borrowed() -> Iterator[None]:
-    """For work that shares out the cores itself: OpenCV gets one thread, and `use_threads` may be called.
+    """For code that runs its own threads: OpenCV gets one thread, and `use_threads` may be called.
 
-    Both counts belong to the whole process. The last borrower to leave puts them back.
+    Both thread counts are global to the process, so they are restored when the last such block ends.
     """
-    with _borrowing:
-        _borrowed.append(_borrowed[0] if _borrowed else (cv2.getNumThreads(), torch.get_num_threads()))
+    with _lock:
+        _saved_counts.append(
+            _saved_counts[0] if _saved_counts else (cv2.getNumThreads(), torch.get_num_threads())
+        )
         cv2.setNumThreads(1)
     try:
         yield
     finally:
-        with _borrowing:
-            of_opencv, of_torch = _borrowed.pop()
-            if not _borrowed:
-                cv2.setNumThreads(of_opencv)
-                use_threads(of_torch)
+        with _lock:
+            opencv_threads, torch_threads = _saved_counts.pop()
+            if not _saved_counts:
+                cv2.setNumThreads(opencv_threads)
+                use_threads(torch_threads)
 
 
 def use_threads(count: int) -> None:
-    """Give the calling thread so many of torch's."""
+    """Set the number of threads that torch uses for the calling thread's operations."""
     torch.get_num_threads()  # or torch would undo the next line at its first operation in this thread
     torch.set_num_threads(count)
 
@@ -53,12 +55,12 @@ def use_threads(count: int) -> None:
 def map_on_cores(
     work: Callable[[_Part], _Result], parts: Sequence[_Part], device: torch.device
 ) -> list[_Result]:
-    """`work` on each part, without gradients. On a CPU, as many cores do it as the caller has threads.
+    """Call `work` on each part, without gradients. On a CPU, use as many cores as torch has threads.
 
-    The caller is one of the workers, so whatever interrupts it stops the others after their current part.
+    The caller is one of the workers, so an interruption stops the others after their current part.
     """
     cores = torch.get_num_threads() if device.type == "cpu" else 1
-    workers = min(cores, len(parts), MOST_AT_ONCE)
+    workers = min(cores, len(parts), MAX_WORKERS)
     waiting, done = enumerate(parts), {}
 
     @torch.inference_mode()

@@ -1,4 +1,4 @@
-"""Arrays to a device and back. For a GPU: through pinned memory, on streams of their own, without waiting."""
+"""Copy arrays to a device and back. On a GPU the copies are asynchronous, through pinned memory."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Download = Callable[[], NDArray[Any]]
-"""Waits for a copy to the host, and gives it. Any thread may call it."""
+"""Waits for a copy to the host, and returns the array. Any thread may call it."""
 
 
 class Transfers:
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        # One for each direction, or an upload would queue behind a download that waits for the models.
+        # One stream for each direction, or an upload would wait behind a download of unfinished results.
         self._streams = (
             [torch.cuda.Stream(device) for _ in range(2)]  # type: ignore[no-untyped-call]
             if device.type == "cuda"
@@ -23,7 +23,7 @@ class Transfers:
         )
 
     def upload(self, array: NDArray[Any]) -> Tensor:
-        """Work that is given to the device from now on sees the whole array."""
+        """Start the copy. Operations that are queued on the device after this call wait for it."""
         host = torch.from_numpy(np.require(array, requirements=("C", "W")))
         if self._streams is None:
             return host.to(self._device)

@@ -4,7 +4,7 @@ import time
 import pytest
 import torch
 
-from fsar.pipeline.threads import MOST_AT_ONCE, map_on_cores, use_threads
+from fsar.pipeline.threads import MAX_WORKERS, map_on_cores, use_threads
 
 CPU = torch.device("cpu")
 
@@ -18,7 +18,7 @@ def _threads_restored():
 
 @pytest.mark.parametrize(
     ("cores", "parts", "workers", "threads"),
-    [(1, 3, 1, 1), (3, 6, 3, 1), (4, 2, 2, 2), (16, 16, MOST_AT_ONCE, 2)],
+    [(1, 3, 1, 1), (3, 6, 3, 1), (4, 2, 2, 2), (16, 16, MAX_WORKERS, 2)],
 )
 def test_the_cores_work_at_once_and_the_results_keep_their_order(cores, parts, workers, threads):
     use_threads(cores)

@@ -70,7 +70,7 @@ def test_a_finished_run_is_left_as_it_is_and_an_interrupted_one_resumes(release)
 @pytest.mark.skipif(cv2.__version__ < "5", reason="the release's tracks were made with OpenCV 5's flow")
 @pytest.mark.parametrize("method", TRAINED)
 def test_a_run_labels_new_videos_as_it_did(release, method, monkeypatch):
-    monkeypatch.setattr("torch.cpu._is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr("torch.cpu.get_capabilities", dict)
     probabilities = expected(release, "probabilities")[method]
     run = fsar.open_run(release / "runs" / method)
     moved = models(release) if method == "fused" else {"clip": str(release / "clip")}

@@ -14,12 +14,12 @@ RADIUS = 3
 
 
 def encode(model: Any, videos: Sequence[Tensor], frames_at_once: int) -> list[Tensor]:
-    """Videos of uint8 (F, H, W, 3) → for each level, (B × F, height, width, C) in the encoder's precision."""
-    like = model.fnet.conv1.weight
+    """Encode uint8 videos (F, H, W, 3) into a pyramid whose levels are (B × F, height, width, C)."""
+    weight = model.fnet.conv1.weight
     total = sum(len(video) for video in videos)
     height, width = (side // model.stride for side in model.model_resolution)
     pyramid = [
-        like.new_empty(total, height >> level, width >> level, model.latent_dim)
+        weight.new_empty(total, height >> level, width >> level, model.latent_dim)
         for level in range(model.corr_levels)
     ]
 
@@ -27,7 +27,7 @@ def encode(model: Any, videos: Sequence[Tensor], frames_at_once: int) -> list[Te
         frames, first = part
         pixels = frames.permute(0, 3, 1, 2).float()
         pixels = functional.interpolate(pixels, model.model_resolution, mode="bilinear", align_corners=True)
-        features = model.fnet((pixels / 127.5 - 1).to(like.dtype)).float()
+        features = model.fnet((pixels / 127.5 - 1).to(weight.dtype)).float()
         features = features * features.square().sum(1, keepdim=True).clamp_min(1e-12).rsqrt()
         for level, maps in enumerate(pyramid):
             features = functional.avg_pool2d(features, 2) if level else features
@@ -35,7 +35,7 @@ def encode(model: Any, videos: Sequence[Tensor], frames_at_once: int) -> list[Te
 
     parts = [part for video in videos for part in torch.split(video, frames_at_once)]
     map_on_cores(
-        encode_part, list(zip(parts, accumulate(map(len, parts), initial=0), strict=False)), like.device
+        encode_part, list(zip(parts, accumulate(map(len, parts), initial=0), strict=False)), weight.device
     )
     return pyramid
 
@@ -56,9 +56,9 @@ def neighbourhoods(maps: Tensor, frame: Tensor, xy: Tensor) -> Tensor:
 
     right, below = (xy - corner).unbind(-1)
     left, above = 1 - right, 1 - below
-    shares = torch.stack([left * above, left * below, right * above, right * below], -1).to(maps.dtype)
-    shares = shares[..., None, None, :].expand(rows.shape).reshape(-1, 4)
+    weights = torch.stack([left * above, left * below, right * above, right * below], -1).to(maps.dtype)
+    weights = weights[..., None, None, :].expand(rows.shape).reshape(-1, 4)
     samples = functional.embedding_bag(
-        rows.reshape(-1, 4), maps.view(-1, channels), mode="sum", per_sample_weights=shares
+        rows.reshape(-1, 4), maps.view(-1, channels), mode="sum", per_sample_weights=weights
     )
     return samples.view(*xy.shape[:-1], -1, channels)

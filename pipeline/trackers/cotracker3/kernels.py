@@ -1,4 +1,8 @@
-"""Faster stand-ins for the package's layers. They hold the same weights and compute the same functions."""
+"""Faster replacements for the package's layers, with the same weights and results.
+
+They call torch's private oneDNN operators, so setup.cfg caps torch's version. With the best public calls, the
+tracker took about 13% longer in both precisions on an AMD CPU. The heads need gradients, which these lack.
+"""
 
 from typing import Any
 
@@ -6,23 +10,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-USUAL_ROWS = 1024
+from fsar.hardware import pick_precision
+
+TYPICAL_ROWS = 1024  # the size of input for which oneDNN packs the weights
 
 
 def uses_onednn(weight: Tensor) -> bool:
-    """Whether to call oneDNN directly. On AMD processors it multiplies float32 twice as fast as `matmul`,
-    and it applies GELU in the same pass."""
+    """oneDNN applies GELU in the same pass, and on AMD CPUs multiplies float32 twice as fast as `matmul`."""
     return (
         weight.device.type == "cpu"
-        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
         and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        and (weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        and (weight.dtype == torch.float32 or pick_precision(weight.device) == "bfloat16")
     )
 
 
 def products(rows: Tensor, columns: Tensor) -> Tensor:
     """(P, R, C) and (P, S, C) → every dot product (P, R, S)."""
-    if columns.dtype == torch.float32 and uses_onednn(columns):  # in bfloat16, `matmul` is oneDNN's already
+    if columns.dtype == torch.float32 and uses_onednn(columns):  # a bfloat16 `matmul` already uses oneDNN
         return torch.stack([_onednn(left, right, None) for left, right in zip(rows, columns, strict=True)])
     return rows @ columns.mT
 
@@ -32,15 +37,15 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: str | None = N
     return result
 
 
-class Linear(nn.Module):
-    """A linear layer in `dtype`, followed by GELU where `gelu` names its form ("none" is the exact one)."""
+class FusedLinear(nn.Module):
+    """A linear layer in `dtype`, then GELU if `gelu` names its approximation ("none" is exact)."""
 
     def __init__(self, layer: nn.Linear, dtype: torch.dtype, gelu: str | None = None) -> None:
         super().__init__()
         self.weight, self.bias, self.gelu = layer.weight.detach().to(dtype), layer.bias.to(dtype), gelu
         self.onednn = uses_onednn(self.weight)
-        if self.onednn:  # it would otherwise lay the weights out anew at every call
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, USUAL_ROWS)
+        if self.onednn:  # or oneDNN would pack the weights again at every call
+            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.weight.dtype)
@@ -51,17 +56,17 @@ class Linear(nn.Module):
 
 
 def fused_mlp(mlp: Any, dtype: torch.dtype) -> nn.Module:
-    return nn.Sequential(Linear(mlp.fc1, dtype, mlp.act.approximate), Linear(mlp.fc2, dtype))
+    return nn.Sequential(FusedLinear(mlp.fc1, dtype, mlp.act.approximate), FusedLinear(mlp.fc2, dtype))
 
 
 class FusedAttention(nn.Module):
-    """Called as the package's blocks call their attention. They pass no bias, since no point is masked."""
+    """Has the signature of the package's attention. `attn_bias` is unused, since no point is masked."""
 
     def __init__(self, attention: Any, dtype: torch.dtype) -> None:
         super().__init__()
         self.heads: int = attention.heads
-        self.query, self.key_value = Linear(attention.to_q, dtype), Linear(attention.to_kv, dtype)
-        self.out = Linear(attention.to_out, dtype)
+        self.query, self.key_value = FusedLinear(attention.to_q, dtype), FusedLinear(attention.to_kv, dtype)
+        self.out = FusedLinear(attention.to_out, dtype)
 
     def forward(self, x: Tensor, context: Tensor | None = None, attn_bias: Tensor | None = None) -> Tensor:
         parts = self.query(x), *self.key_value(x if context is None else context).chunk(2, -1)
@@ -93,7 +98,7 @@ def speed_up_encoder(encoder: Any, dtype: torch.dtype, *, single_frames: bool) -
 
 def speed_up_transformer(former: Any, dtype: torch.dtype) -> None:
     """The residual stream, its norms and the output heads stay in float32."""
-    former.input_transform = Linear(former.input_transform, dtype)
+    former.input_transform = FusedLinear(former.input_transform, dtype)
     for block in [*former.time_blocks, *former.space_virtual_blocks]:
         block.attn, block.mlp = FusedAttention(block.attn, dtype), fused_mlp(block.mlp, dtype)
     for block in [*former.space_virtual2point_blocks, *former.space_point2virtual_blocks]:

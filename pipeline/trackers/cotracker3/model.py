@@ -1,4 +1,4 @@
-"""Building the package's offline model, with weights from a file or from a seed."""
+"""Build the package's offline model, with weights from a file or from a seed."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ VISIBLE = 0.9  # the probability above which the predictor calls a point visible
 
 
 def load_model(weights: Path) -> Any:
-    """The model on the CPU, from a torch or safetensors file. The file cannot run code."""
+    """Load the model on the CPU from a torch or safetensors file. The file cannot run code."""
     model = _build(seed=0)
     try:
         if weights.suffix.lower() == ".safetensors":
@@ -38,9 +38,9 @@ def load_model(weights: Path) -> Any:
 
 
 def random_weights(path: Path, seed: int = 0) -> None:
-    """Write a torch file of weights that do the real ones' work, for parity and timing. They track nothing.
+    """Write random weights for parity tests and timing. Their tracks are meaningless.
 
-    With the initial weights as they are, tracks hardly depend on the video. These are scaled so that another
+    With the default initialisation, tracks hardly depend on the video. These are scaled so that another
     video moves the tracks by whole pixels, and some points are visible and others not.
     """
     model = _build(seed)

@@ -24,21 +24,21 @@ from fsar.pipeline.trackers.cotracker3.kernels import (
 )
 from fsar.pipeline.trackers.cotracker3.model import ITERATIONS
 
-OCTAVES = 10  # of the steps' Fourier features
+OCTAVES = 10  # the number of frequencies in the Fourier features of a point's steps
 
 
 @dataclass(frozen=True, kw_only=True)
 class Chunks:
-    """How much is computed at once. A CPU wants work that stays in its cache, and a GPU few launches."""
+    """How much is computed at once. Small chunks fit a CPU's cache, and large ones save GPU launches."""
 
-    batch_frames: int  # of all the videos tracked together; a longer video goes alone
+    batch_frames: int  # the total over a batch of videos; a longer video is tracked alone
     encoder_frames: int
     correlation_tokens: int  # a token is one point in one frame and direction
     transformer_tokens: int
 
 
 class Network:
-    """Takes over `model`, which is on its device already, and replaces some of its layers."""
+    """Replaces some layers of `model` in place. The model must already be on its device."""
 
     def __init__(self, model: Any, dtype: torch.dtype, chunks: Chunks) -> None:
         speed_up_encoder(model.fnet, dtype, single_frames=chunks.encoder_frames == 1)
@@ -67,57 +67,59 @@ class Network:
             neighbourhoods(level, maps[:, 0, 0] + start, origin / 2**i) for i, level in enumerate(pyramid)
         ]
         state = functional.pad(origin, (0, 2))[:, None, None].repeat(1, len(backward), frames, 1)
-        clock = model.interpolate_time_embed(state, frames)[0]
-        clock = torch.stack([clock.flip(0) if flag else clock for flag in backward])
+        time_embedding = model.interpolate_time_embed(state, frames)[0]
+        time_embedding = torch.stack(
+            [time_embedding.flip(0) if flag else time_embedding for flag in backward]
+        )
 
         width = model.updateformer.hidden_size
         tokens = state.new_empty(batch * points, len(backward), frames, width)
         step = max(1, self.chunks.correlation_tokens // (len(backward) * frames))
         parts = [slice(first, first + step) for first in range(0, len(state), step)]
 
-        def observe(passes: int, part: slice) -> None:
+        def make_tokens(passes: int, part: slice) -> None:
             xy = state[part, :passes, :, :2]
-            likeness = [
+            correlations = [
                 self._correlate(level, maps[part], xy / 2**i, template[part])
                 for i, (level, template) in enumerate(zip(pyramid, templates, strict=True))
             ]
-            tokens[part] = self._embed(state[part], likeness, clock, backward)
+            tokens[part] = self._embed(state[part], correlations, time_embedding, backward)
 
         for iteration in range(ITERATIONS):
-            map_on_cores(partial(observe, len(backward) if iteration else 1), parts, state.device)
+            map_on_cores(partial(make_tokens, len(backward) if iteration else 1), parts, state.device)
             state += self._update(torch.unflatten(tokens, 0, (batch, points))).flatten(0, 1)
         estimates = torch.cat([state[..., :2] * model.stride, state[..., 2:3].sigmoid()], -1)
         return torch.unflatten(estimates, 0, (batch, points))
 
     def _correlate(self, level: Tensor, maps: Tensor, xy: Tensor, template: Tensor) -> Tensor:
-        """The embedded 49 × 49 likenesses of each estimate's and its query's neighbourhoods, (N, D, F, C)."""
+        """The embedded 49 × 49 correlations between each estimate and its query, (N, D, F, C)."""
         volume = products(neighbourhoods(level, maps, xy).flatten(1, 3), template)
         embedded: Tensor = self.model.corr_mlp(volume.view(*xy.shape[:-1], -1))
         return embedded
 
     def _embed(
-        self, state: Tensor, likeness: list[Tensor], clock: Tensor, backward: Sequence[bool]
+        self, state: Tensor, correlations: list[Tensor], time_embedding: Tensor, backward: Sequence[bool]
     ) -> Tensor:
         """The transformer's tokens (N, D, F, C)."""
         moves = state[..., :2].diff(dim=2) / self.extent
         steps = torch.cat([functional.pad(-moves, (0, 0, 0, 1)), functional.pad(moves, (0, 0, 1, 0))], -1)
         steps = torch.stack([steps[:, d].roll(2 * flag, -1) for d, flag in enumerate(backward)], 1)
         phases = (self.octaves[:, None] * steps[..., None, :]).flatten(-2)
-        likeness = [level.expand(*state.shape[:-1], -1).float() for level in likeness]
-        inputs = torch.cat([state[..., 2:], *likeness, steps, phases.sin(), phases.cos()], -1)
-        tokens: Tensor = self.model.updateformer.input_transform(inputs.add_(clock))
+        correlations = [level.expand(*state.shape[:-1], -1).float() for level in correlations]
+        inputs = torch.cat([state[..., 2:], *correlations, steps, phases.sin(), phases.cos()], -1)
+        tokens: Tensor = self.model.updateformer.input_transform(inputs.add_(time_embedding))
         return tokens
 
     def _update(self, tokens: Tensor) -> Tensor:
-        """Tokens (B, N, D, F, C), which are overwritten → changes to the state (B, N, D, F, 4)."""
+        """Run the transformer in place on tokens (B, N, D, F, C), for the state's update (B, N, D, F, 4)."""
         former, limit = self.model.updateformer, self.chunks.transformer_tokens
         batch, points, passes, frames, width = tokens.shape
-        # The virtual points start alike in every frame, so one frame gives their first block along time.
+        # The virtual points start alike in every frame, so their first time block needs only one frame.
         virtual = former.time_blocks[0](former.virual_tracks[0])[:, None].repeat(batch, 1, passes, frames, 1)
         tracks = [kind.view(-1, frames, width).split(max(1, limit // frames)) for kind in (tokens, virtual)]
-        moments = max(1, limit // (batch * points))
-        by_moment = (kind.flatten(2, 3).transpose(1, 2).split(moments, 1) for kind in (tokens, virtual))
-        scenes = list(zip(*by_moment, strict=True))
+        frames_at_once = max(1, limit // (batch * points))
+        by_frame = (kind.flatten(2, 3).transpose(1, 2).split(frames_at_once, 1) for kind in (tokens, virtual))
+        scenes = list(zip(*by_frame, strict=True))
         for depth in range(len(former.time_blocks)):
             map_on_cores(
                 partial(self._along_time, depth), tracks[0] + (tracks[1] if depth else ()), tokens.device
@@ -129,7 +131,7 @@ class Network:
         tracks.copy_(self.model.updateformer.time_blocks[depth](tracks))
 
     def _across_points(self, depth: int, scenes: tuple[Tensor, Tensor]) -> None:
-        """Overwrite views (B, moments, N, C) of the real and the virtual points."""
+        """Attend across points, in place, in views (B, some frames, N, C) of the real and virtual points."""
         former, (real, virtual) = self.model.updateformer, scenes
         scene = real.flatten(0, 1).contiguous()
         summary = former.space_virtual2point_blocks[depth](virtual.flatten(0, 1).contiguous(), scene)

@@ -39,11 +39,11 @@ class CoTracker(Tracker):
         return find_cotracker_weights(weights)
 
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
-        alike = defaultdict(list)
+        by_shape = defaultdict(list)
         for index, (video, points) in enumerate(zip(videos, queries, strict=True)):
-            alike[len(video), len(points)].append(index)
-        started = []  # all of them before any is waited for, so that a GPU does not idle in between
-        for (frames, _), indices in alike.items():
+            by_shape[len(video), len(points)].append(index)
+        started = []  # start every batch before waiting for any, so that a GPU is never idle
+        for (frames, _), indices in by_shape.items():
             size = max(1, self.chunks.batch_frames // frames)
             for first in range(0, len(indices), size):
                 batch = indices[first : first + size]
@@ -52,7 +52,7 @@ class CoTracker(Tracker):
         return [found[index] for index in range(len(videos))]
 
     def _start(self, videos: list[np.ndarray], queries: list[np.ndarray]) -> Callable[[], list[Tracks]]:
-        """Give the device videos with equally many frames and points. The result waits for their tracks."""
+        """Start tracking videos with equally many frames and points. The returned function waits."""
         frames, points = len(videos[0]), len(queries[0])
         sizes = [(video.shape[2], video.shape[1]) for video in videos]
         zooms = self.last_pixel / np.maximum(np.array(sizes) - 1, 1)
@@ -87,8 +87,7 @@ def _support_grid(height: int, width: int) -> np.ndarray:
 
 @contextmanager
 def _full_float32() -> Iterator[None]:
-    """By default, GPUs round a float32 convolution's inputs to 10 bits (TF32), and callers may ask the same
-    of matrix products."""
+    """Turn off TF32, which rounds float32 inputs to 10 bits and is the default for a GPU's convolutions."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
     before = [each.fp32_precision for each in kernels]

@@ -26,7 +26,7 @@ def find_cotracker_weights(weights: Path | None) -> Path:
         return _download()
     weights = weights.expanduser()
     if not weights.is_file():
-        raise FsarError(f"CoTracker's weights {weights} are not a file. {REMEDY}")
+        raise FsarError(f"There is no file {weights} with CoTracker's weights. {REMEDY}")
     return weights.absolute()
 
 
