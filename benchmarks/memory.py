@@ -1,7 +1,7 @@
 """The peak memory of every shipped recipe and sweep on a 16 GB GPU: `python -m benchmarks.memory`.
 
 It needs no GPU. The real step, embedding and scoring run on meta tensors, which have sizes but no values,
-and every tensor is counted while it lives. They run in float32 and without fused attention, so a real GPU
+and each tensor is counted until it is freed. They run in float32 and without fused attention, so a real GPU
 should need less. The features have the sizes of `--preset paper`.
 """
 
@@ -39,15 +39,15 @@ from fsar.train.settings.run_settings import DEFAULT_METHOD, Settings, resolve, 
 
 GIB = 2**30
 RESERVED = GIB
-"""Of a card's memory, for the CUDA context and the allocator's gaps."""
+"""GPU memory that the CUDA context and the allocator's fragmentation take."""
 SCORED_VIDEOS = 10_000
-"""Scoring holds the embeddings of so many videos."""
+"""The number of videos whose embeddings are in memory during scoring."""
 TOKENS = {"ViT-B-16": (8, 197, 768), "RN50": (8, 1024, 14, 14)}
 GPU = Machine(device=torch.device("cuda"), precision="float32")
 
 
-class Card(TorchDispatchMode):
-    """Counts the bytes of living meta tensors, and raises a GPU's error beyond `capacity`."""
+class SimulatedGpu(TorchDispatchMode):
+    """Counts the bytes of the meta tensors in use, and raises an out-of-memory error above `capacity`."""
 
     def __init__(self, capacity: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -80,22 +80,22 @@ class Card(TorchDispatchMode):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CardMachine(Machine):
-    card: Card
+class SimulatedMachine(Machine):
+    gpu: SimulatedGpu
 
     @property
     def batch_bytes(self) -> int:
         return GPU.batch_bytes
 
     def free_bytes(self) -> int:
-        return self.card.capacity - self.card.used
+        return self.gpu.capacity - self.gpu.used
 
     def send(self, tensor: Tensor) -> Tensor:
-        return self.card.count(super().send(tensor))  # the threads that read ahead are outside the mode
+        return self.gpu.count(super().send(tensor))  # the threads that read ahead are outside the mode
 
 
-class BlankCache:
-    """As much of a cache as `VideoLoader` reads."""
+class EmptyCache:
+    """A cache with shapes but no values, for `VideoLoader`."""
 
     def __init__(self, clip: str, points: int, classes: Sequence[str]) -> None:
         self.config, self.classes = open_clip.get_model_config(clip), classes
@@ -115,7 +115,7 @@ class BlankCache:
         return np.zeros((len(self.classes), 8, self.config["embed_dim"]), np.float32)
 
     def read(self, *_: object, out: np.ndarray) -> None:
-        """Meta tensors take no values."""
+        """There is nothing to read, since meta tensors have no values."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,15 +123,15 @@ class Peaks:
     chunks: int
     step: int
     scoring: int
-    """Of embedding and 10-way 5-shot scoring, beside the optimiser's state, as in validation."""
+    """The peak of embedding and 10-way 5-shot scoring with the optimiser's state kept, as in validation."""
 
 
 def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
     """Raises an out-of-memory error where the step, as first planned, or the scoring does not fit."""
-    card, training, method = Card(capacity), settings.training, METHODS[settings.method]
-    machine = CardMachine(device=torch.device("meta"), precision="float32", card=card)
+    gpu, training, method = SimulatedGpu(capacity), settings.training, METHODS[settings.method]
+    machine = SimulatedMachine(device=torch.device("meta"), precision="float32", gpu=gpu)
     pool = EpisodePool.of("train", ((f"class {row % 10}", str(row), row) for row in range(110)))
-    cache = BlankCache(clip, settings.layers.tracked_points or 256, pool.classes)
+    cache = EmptyCache(clip, settings.layers.tracked_points or 256, pool.classes)
     reads = method.reads(settings.head)
     shapes = {name: cache.specs[name].shape for name in reads if name != "text"}
     inputs = Inputs(
@@ -141,25 +141,25 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
         head = method(settings.head, inputs)
     videos = VideoLoader(cast(Cache, cache), {kind_of(name): "" for name in reads}, reads, pool, machine)
     chunks = step = 0
-    with card:
+    with gpu:
         for tensor in head.state_dict().values():
-            card.count(tensor)
+            gpu.count(tensor)
         if method.trainable and any(each.requires_grad for each in head.parameters()):
             ways, queries = training.ways or WAYS, training.queries or QUERIES
             plan = Plan(train=pool, val=None, steps=5, ways=ways, queries=queries)
             if "tokens" in reads:  # a pass has two episodes at most, and later passes repeat the second
                 training = replace(training, batch=min(training.batch, 3))
             stepper = Stepper(head, videos, plan, training)
-            # Adam's moments stand here from the start, as in any step but the first.
+            # Adam's moments are allocated from the start, as in every step after the first.
             moments = [torch.empty_like(each) for each in head.parameters() for _ in range(2)]
             stepper.optimizer.step = lambda: None  # type: ignore[method-assign,assignment,misc]
             with closing(stepper.batches(0)) as batches:
                 stepper.step(0, batches)
-            chunks, step, card.peak = stepper.chunks, card.peak, sum(each.nbytes for each in moments)
+            chunks, step, gpu.peak = stepper.chunks, gpu.peak, sum(each.nbytes for each in moments)
         embedded = embed(head, videos)
         score_episodes(head, embedded, machine, ways=10, shots=5, episodes=2000, seed=0)
     kept = sum(value[0].nbytes for each in (embedded.support, embedded.query) for value in each.values())
-    return Peaks(chunks=chunks, step=step, scoring=card.peak + SCORED_VIDEOS * kept)
+    return Peaks(chunks=chunks, step=step, scoring=gpu.peak + SCORED_VIDEOS * kept)
 
 
 def shipped() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -175,7 +175,7 @@ def shipped() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def cases(tuned_blocks: Sequence[int], only: str = "") -> Iterator[tuple[str, Settings, str, int]]:
-    """All that is shipped, at 1 and 5 shots and with each CLIP, less what differs in no size."""
+    """Each shipped setting at 1 and 5 shots and with each CLIP, skipping cases of equal size."""
     seen = set()
     for (name, values), shots in product((each for each in shipped() if only in each[0]), (1, 5)):
         settings = resolve(values | {"shots": shots})
@@ -195,9 +195,14 @@ def cases(tuned_blocks: Sequence[int], only: str = "") -> Iterator[tuple[str, Se
 
 
 @click.command(help=__doc__)
-@click.option("--gigabytes", default=16.0, show_default=True, help="The card's memory.")
+@click.option("--gigabytes", default=16.0, show_default=True, help="The GPU's memory.")
 @click.option(
-    "--clip-tokens", "blocks", multiple=True, default=(1, 2, 3, 4), show_default=True, help="Of ViT-B/16."
+    "--clip-tokens",
+    "blocks",
+    multiple=True,
+    default=(1, 2, 3, 4),
+    show_default=True,
+    help="Tuned ViT-B/16 blocks.",
 )
 @click.option("--only", default="", help="Measure only the rows whose names contain this.")
 def main(gigabytes: float, blocks: tuple[int, ...], only: str) -> None:

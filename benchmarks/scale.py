@@ -1,71 +1,58 @@
 """How the cache's time and memory grow with its rows: `python benchmarks/scale.py FOLDER`.
 
 A real `fsar extract` with tiny models makes one shard, and hard links to it and to its videos make a cache
-of any size. Each figure is of a process of its own. FOLDER's disk needs about 4 GB, which is given back.
+of any size. Each command runs in a new process. FOLDER needs about 4 GB for temporary files.
 """
 
 import multiprocessing
 import os
 import resource
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from benchmarks.processes import FSAR, run
 from fsar.jobs.tables import to_markdown
 
 CLASSES = ["train"] * 64 + ["val"] * 12 + ["test"] * 24
-FSAR = [sys.executable, "-c", "from fsar.cli import main; main()"]
-TRAIN = [sys.executable, "-c", "from fsar.jobs.commands.train import train; train()"]
 OPEN = (
     "import sys; from fsar.stores.cache import open_cache; open_cache(sys.argv[1]).rows('train', ['motion'])"
 )
-PROJECT = Path(__file__).resolve().parents[1]
 
 
-def aside(function: Callable[..., Any], *arguments: object) -> Any:
-    """Call in another process. This one must stay small, since its children's peaks start at its size."""
+def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """This process must stay small, since the peak memory of its children starts at its size."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
 
 
-def measure(*command: object, memory: int | None = None, says: str = "") -> str:
-    """Seconds on the clock and of CPU, and peak memory. `memory` limits all that a process can write to."""
-
-    def limit() -> None:
-        if memory:
-            resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-
-    with tempfile.TemporaryFile("w+") as log:
-        start = time.perf_counter()
-        words = [str(word) for word in command]
-        process = subprocess.Popen(words, stdout=log, stderr=log, preexec_fn=limit)
-        _, status, used = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - start
-        log.seek(0)
-        if says not in (output := log.read()) or status:
-            raise click.ClickException(f"{' '.join(words)} failed:\n{output}")
-    peak = used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{wall:.2f} s, {used.ru_utime + used.ru_stime:.2f} s, {peak / 1e6:.0f} MB"
+def measure(*command: object, expect: str = "", **options: Any) -> str:
+    """A command's time and peak memory. Its output must contain `expect`."""
+    usage = run(*command, **options)
+    if expect not in usage.output:
+        raise click.ClickException(f"The output should contain {expect!r}, but it is:\n{usage.output}")
+    return f"{usage.seconds:.2f} s, {usage.peak / 1e6:.0f} MB"
 
 
-def extraction(seed: Path, folder: Path) -> list[object]:
+def extract_command(seed: Path, folder: Path) -> list[object]:
     models = ["--preset", "lite", "--dino", seed / "dino", "--clip", seed / "clip"]
     places = ["--data", folder / "data", "--cache", folder / "cache"]
     return [*FSAR, "extract", "folder", *places, *models, "--points", 16, "--clusters", 4]
 
 
 def make_seed(folder: Path, width: int) -> None:
-    """Models with random weights, and the videos and cache of one shard."""
-    sys.path.append(str(PROJECT))
+    """Write models with random weights, and the videos and the cache of one shard."""
     from fsar.stores.schema import SHARD_ROWS
     from tests.factories.models import save_clip, save_dino
     from tests.factories.videos import moving_texture, write_video
@@ -74,11 +61,11 @@ def make_seed(folder: Path, width: int) -> None:
     save_clip(folder / "clip")
     for number in range(SHARD_ROWS):
         write_video(folder / f"data/test/seed/{number:02}.mp4", moving_texture(8, seed=number), fps=10)
-    measure(*extraction(folder, folder))
+    measure(*extract_command(folder, folder))
 
 
 def grow(seed: Path, folder: Path, rows: int) -> str:
-    """Videos, and a cache whose journal is not yet folded. Gives the cost of a commit."""
+    """Make a cache of `rows` videos, with every commit in its journal. Returns the time of a commit."""
     from fsar.stores.cache import open_cache
     from fsar.stores.fingerprint import stamp
     from fsar.stores.listing import Source
@@ -122,12 +109,14 @@ def grow(seed: Path, folder: Path, rows: int) -> str:
     return f"CPU {1000 * spent / (shard + 1):.2f} ms"
 
 
-def figures(seed: Path, folder: Path, rows: int, *, transfer: bool) -> dict[str, str]:
+def time_commands(seed: Path, folder: Path, rows: int, *, transfer: bool) -> dict[str, str]:
     cache, file = folder / "cache", folder / "all.h5"
     found = {
-        "Commit one shard": aside(grow, seed, folder, rows),
+        "Commit one shard": in_new_process(grow, seed, folder, rows),
         "Open, all commits in the journal": measure(sys.executable, "-c", OPEN, cache),
-        "fsar extract, nothing to do": measure(*extraction(seed, folder), says=f"{rows} videos; 0 were"),
+        "fsar extract, nothing to do": measure(
+            *extract_command(seed, folder), expect=f"{rows} videos; 0 were"
+        ),
         "Open": measure(sys.executable, "-c", OPEN, cache),
         "fsar info": measure(*FSAR, "info", cache),
         "fsar info --stats": measure(*FSAR, "info", cache, "--stats"),
@@ -140,41 +129,32 @@ def figures(seed: Path, folder: Path, rows: int, *, transfer: bool) -> dict[str,
     return found
 
 
-def training(folder: Path, memory: int) -> str:
-    """The default method, on patches as wide as the `lite` preset's that take three times the `memory`."""
-    width = 384
+def time_training(folder: Path, memory: int) -> str:
+    """Train the default method on a cache that is three times as large as the allowed `memory`."""
+    width = 384  # as in the `lite` preset
     rows = 3 * memory // (8 * 16 * 16 * width * 2)
-    aside(make_seed, folder / "seed", width)
-    aside(grow, folder / "seed", folder, rows)
-    took = measure(
-        *TRAIN,
-        "--cache",
-        folder / "cache",
-        "--out",
-        folder / "run",
-        "--steps",
-        20,
-        "--device",
-        "cpu",
-        memory=memory,
-    )
+    in_new_process(make_seed, folder / "seed", width)
+    in_new_process(grow, folder / "seed", folder, rows)
+    limit = partial(resource.setrlimit, resource.RLIMIT_DATA, (memory, memory))
+    flags = ["--cache", folder / "cache", "--out", folder / "run", "--steps", 20, "--device", "cpu"]
+    took = measure(*FSAR, "train", *flags, preexec_fn=limit)
     return f"fsar-train on {rows} rows, {3 * memory / 1e9:.1f} GB, with {memory / 1e9:.1f} GB allowed: {took}"
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True))
 @click.option("--rows", type=click.IntRange(len(CLASSES)), multiple=True, default=(9_000, 72_000))
-@click.option("--transfer/--no-transfer", default=True, help="Export and import too, which takes longest.")
-@click.option("--memory", default=2.0, help="GB allowed to the training; 0 leaves it out.")
+@click.option("--transfer/--no-transfer", default=True, help="Also time export and import, which are slow.")
+@click.option("--memory", default=2.0, help="The memory limit of training, in GB. 0 skips training.")
 def main(folder: str, rows: tuple[int, ...], transfer: bool, memory: float) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         seed = Path(scratch, "seed")
-        aside(make_seed, seed, 4)
-        columns = [figures(seed, Path(scratch, "grown"), count, transfer=transfer) for count in rows]
+        in_new_process(make_seed, seed, 4)
+        columns = [time_commands(seed, Path(scratch, "grown"), count, transfer=transfer) for count in rows]
         table = [[name, *(column[name] for column in columns)] for name in columns[0]]
-        click.echo(to_markdown(["Clock, CPU, peak memory", *(f"{count:,} rows" for count in rows)], table))
+        click.echo(to_markdown(["Time, peak memory", *(f"{count:,} rows" for count in rows)], table))
         if memory:
-            click.echo(training(Path(scratch, "training"), int(memory * 1e9)))
+            click.echo(time_training(Path(scratch, "training"), int(memory * 1e9)))
     click.echo(f"Load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores.")
 
 

@@ -1,104 +1,77 @@
-"""The benchmark at its smallest: which rows it gives, and that the tracks agree. No time is checked."""
+"""The benchmark at its smallest sizes. No time is checked."""
 
 import json
-from dataclasses import replace
+import sys
 from importlib.util import find_spec
-from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 
-from benchmarks.speed import __main__ as speed
-from benchmarks.speed import processes, sizes
-from benchmarks.speed.bench import Bench
-from benchmarks.speed.rows import Row, Target
-from benchmarks.speed.sections import h100
-from benchmarks.speed.sides.__main__ import answer
+from benchmarks import processes
+from benchmarks.speed import sections, workload
+from benchmarks.speed.__main__ import main
 from fsar.pipeline.trackers.cotracker3 import model
-from fsar.train.heads import METHODS
-
-TINY = replace(sizes.QUICK, width=64, lite_clips=1, episodes=4, matrix=32)
 
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    """Runs the benchmark with its sides in this process, which spares each the import of torch."""
-    run = processes.run
+    """Measures in this process, to save the imports of torch. A peer takes 8 s a step and 2 s an episode."""
 
-    def run_here(command, environment=None):
-        if "benchmarks.speed.sides" not in command:
-            return run(command, environment)
-        answer(command[-2], Path(command[-1]))
-        return processes.Finished(1.0, 10**9, "")
+    def run_here(python, flag, module, function, request, file, env):
+        if function == "peer.step_and_episode":
+            file.write_text(json.dumps({"seconds": 6 if "MALLOC_MMAP_MAX_" in env else 8, "episode": 2}))
+        else:
+            workload.call(function, request, file)
+        return processes.Usage(1.0, 10**9, "")
 
     def invoke(*words):
         out = tmp_path / "speed.json"
-        flags = ["--quick", "--no-tuned", "--device", "cpu", "--scratch", str(tmp_path), "--out", str(out)]
-        ended = CliRunner().invoke(speed.main, [*flags, *words], catch_exceptions=False)
-        return ended, json.loads(out.read_text()) if out.exists() else None
+        flags = ["--quick", "--device", "cpu", "--scratch", str(tmp_path), "--out", str(out)]
+        result = CliRunner().invoke(main, [*flags, *words], catch_exceptions=False)
+        return result, json.loads(out.read_text()) if out.exists() else None
 
     monkeypatch.setattr(processes, "run", run_here)
-    monkeypatch.setattr(sizes, "QUICK", TINY)
+    monkeypatch.setattr(workload, "QUICK", workload.QUICK | {"width": 64, "clip_frames": 12})
     return invoke
 
 
-def targets(results):
-    return {row["name"]: row["target"]["limit"] for row in results["rows"] if row["target"]}
+def test_training_is_compared_with_the_peer_and_with_its_floors(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(sections, "find_spec", lambda _: None)
+    (tmp_path / "point_tracking").mkdir()
+    (tmp_path / "point_tracking/new_point_tracking.py").touch()
+    result, tables = bench("--peer", str(tmp_path), "--only", "extract,step,eval", "--only", "floors")
+    assert "needs the cotracker package" in result.stdout
+    step = tables["step"][-1]
+    assert step["Work"] == "A `trokens` step, 10 videos, float32"
+    assert (step["Peer"], step["Tuned peer"]) == ("8 s, 1.0 GB", "6 s, 1.0 GB")
+    ratio, seconds = float(step["Peer / ours"][:-1]), float(step["Ours"].split()[0])
+    assert ratio == pytest.approx(8 / seconds, rel=0.01, abs=0.06)
+    assert tables["eval"][0]["Peer"] == "100 s, 1.0 GB"
+    stages = {row["Stage"].split(",")[0] for row in tables["floors"]}
+    assert stages == {"CLIP", "DINOv2", "k-means", "`trokens` step", "Embedding 20 videos"}
+    assert (tmp_path / "speed.md").read_text("utf-8") + "\n" == result.stdout
 
 
 @pytest.mark.skipif(find_spec("cotracker") is None, reason="needs the cotracker package")
-def test_without_a_peer_it_says_so_and_our_tracks_are_the_predictors(bench, monkeypatch):
+def test_without_a_peer_only_our_extraction_is_timed(bench, monkeypatch):
     kind = type(model._build(0))
-    build = kind.__init__
+    init = kind.__init__
     monkeypatch.setattr(
-        kind, "__init__", lambda self, **given: build(self, model_resolution=(64, 96), **given)
+        kind, "__init__", lambda self, **given: init(self, model_resolution=(64, 96), **given)
     )
-
-    def as_on_a_gpu(bench):
-        monkeypatch.setattr(Bench, "on_gpu", True)
-        return h100.targets(bench)
-
-    monkeypatch.setitem(speed.SECTIONS, "h100", as_on_a_gpu)
-    ended, results = bench("--only", "extract,h100")
-    assert ended.exit_code == 0, ended.output
-    assert "CoTracker's own predictor and a plain float32 loop" in ended.stdout
-    assert list(targets(results).values()) == [3, 3, 6, 0, 0.05, 40, 2, 30]
-    frames, tracks = results["rows"][3:5]
-    assert frames["value"] == 0
-    assert 0 < tracks["value"] < 0.05
-    assert tracks["met"]
+    _, tables = bench("--only", "extract")
+    assert [row["Work"] for row in tables["extract"]] == [
+        f"A clip, tracker in {each}" for each in ("float32", "bfloat16")
+    ]
+    assert list(tables["extract"][0]) == ["Work", "Ours"]
 
 
-def test_the_other_sections_give_every_target_and_say_what_they_leave_out(bench, monkeypatch):
-    monkeypatch.setattr(Bench, "has_cotracker", False)
-    ended, results = bench("--only", "extract,floors,step,eval", "--only", "scoring,reading,h100")
-    assert ended.exit_code == 0, ended.output
-    found = targets(results)
-    assert found["4 test episodes on 60 videos"] == 500
-    assert {limit for name, limit in found.items() if name.startswith("`trokens` step, 10 videos")} == {10}
-    assert all(found[f"Scoring 4 episodes, `{method}`"] == 1 for method in METHODS)
-    assert found["Reading random videos from the page cache"] == 0.5
-    assert found["A streamed `fused` step's wait for its videos"] == 5
-    assert ended.stdout.count("Left out, since the cotracker package is not installed") == 2
-    assert "Left out, since this run has no GPU" in ended.stdout
-
-
-def test_a_failing_section_keeps_its_rows_and_the_next_one_runs(bench, monkeypatch, tmp_path):
-    def failing(_):
-        yield Row(table="training", name="fast", value=9.99, unit="×", target=Target("≥", 10))
-        assert "| fast | 9.99× | ≥ 10×: MISSED |" in (tmp_path / "speed.md").read_text("utf-8")
-        processes.run(["sh", "-c", "echo out of luck; exit 3"])
-
-    def sound(_):
-        yield Row(table="overheads", name="small", value=0.5, unit="s", target=Target("≤", 0.5))
-
-    monkeypatch.setitem(speed.SECTIONS, "step", failing)
-    monkeypatch.setitem(speed.SECTIONS, "eval", sound)
-    ended, results = bench("--only", "step,eval")
-    assert ended.exit_code == 1
-    assert [row["met"] for row in results["rows"]] == [False, True]
-    assert results["failures"] == {"step": "sh ended with status 3:\nout of luck"}
-    assert "FAILED, step: out of luck" in ended.stdout
+def test_a_process_gives_its_peak_memory_or_the_reason_for_its_failure():
+    usage = processes.run(sys.executable, "-c", "print(len(b'x' * 200_000_000))")
+    assert (usage.output, usage.peak > 2e8) == ("200000000\n", True)
+    with pytest.raises(click.ClickException, match="failed:\nno luck"):
+        processes.run(sys.executable, "-c", "raise SystemExit('no luck')")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +79,6 @@ def test_a_failing_section_keeps_its_rows_and_the_next_one_runs(bench, monkeypat
     [(["--only", "stpe"], "'stpe' is not one of"), (["--peer", "."], "is not a checkout of")],
 )
 def test_wrong_usage_is_refused_before_any_work(bench, words, message):
-    ended, results = bench(*words)
-    assert (ended.exit_code, results) == (2, None)
-    assert message in ended.output
+    result, tables = bench(*words)
+    assert (result.exit_code, tables) == (2, None)
+    assert message in result.output
