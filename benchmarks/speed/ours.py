@@ -111,7 +111,7 @@ def evaluation(load: Workload, cache: str, run: str) -> dict[str, Any]:
 def matmul_rate(load: Workload, precision: str) -> float:
     """The best FLOP/s of one large matrix product."""
     keep_freed_memory()
-    side = 64 if load.tiny else 2048 if load.device == "cpu" else 8192
+    side = 512 if load.tiny else 2048 if load.device == "cpu" else 8192
     x = torch.randn(side, side, device=load.device, dtype=getattr(torch, precision))
     layer = torch.nn.Linear(side, side).to(x)
     return 2 * side**3 / min(load.time(partial(each, x), 6) for each in (layer, FusedLinear(layer, x.dtype)))

@@ -50,7 +50,7 @@ class Benchmark:
 
     def extract(self) -> Rows:
         if not find_spec("cotracker"):
-            yield {"Work": "Skipped: it needs the cotracker package (`pip install '.[cotracker]'`)"}
+            yield {"Work": "Skipped: it needs the cotracker package (pip install '.[cotracker]')"}
             return
         data = self.call("inputs.clips", self.load.clips, 1, self.video)
         weights = self.call("inputs.cotracker")
@@ -67,7 +67,7 @@ class Benchmark:
 
     def step(self) -> Rows:
         for precision, ours in self._steps().items():
-            name = f"A `trokens` step, {5 * (1 + self.load.queries)} videos, {precision}"
+            name = f"A trokens step, {5 * (1 + self.load.queries)} videos, {precision}"
             yield _row(name, ours, self._peers("peer.step_and_episode"))
 
     def eval(self) -> Rows:
@@ -81,13 +81,13 @@ class Benchmark:
     def lite(self) -> Rows:
         data = self.data or self.call("inputs.clips", 4 if self.load.tiny else 96, 1)
         ours = self.call("ours.extract", data, self._flags("lite"))
-        yield _row(f"A clip with `lite`, the mean of {ours['clips']}", ours, {})
+        yield _row(f"A clip with lite, the mean of {ours['clips']}", ours, {})
 
     def floors(self) -> Rows:
         weights, test = find_spec("cotracker") and self.call("inputs.cotracker"), self._evaluation()
         for name, precision, seconds, flops in [
             *self.call("ours.stages", self.call("inputs.models", "paper"), weights),
-            *(("`trokens` step", key, step["seconds"], step["flops"]) for key, step in self._steps().items()),
+            *(("trokens step", key, step["seconds"], step["flops"]) for key, step in self._steps().items()),
             (f"Embedding {test['videos']} videos", self.precision, test["embedding"], test["flops"]),
         ]:
             floor = flops / self.call("ours.matmul_rate", precision)
@@ -98,7 +98,7 @@ class Benchmark:
         for given, commands in self._commands():
             for name, *words in commands:
                 usage = processes.run(*processes.FSAR, *name.split(), *words)
-                yield {"Command": f"`fsar {name}`", "Input": given, "Ours": _cost(usage.seconds, usage.peak)}
+                yield {"Command": f"fsar {name}", "Input": given, "Ours": _cost(usage.seconds, usage.peak)}
 
     def _commands(self) -> Iterator[tuple[str, list[list[Any]]]]:
         """Each input, and the commands that run on it."""
