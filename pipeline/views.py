@@ -1,4 +1,4 @@
-"""Augmented views of a clip: other frames, a crop, other colours and maybe a mirror, with tracks to match."""
+"""Augmented views of a clip: other frames, a crop, colour jitter and maybe a flip, with matching tracks."""
 
 import hashlib
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class View:
 
     @classmethod
     def draw(cls, clip: DecodedClip, video_id: str, number: int, *, flippable: bool) -> "View":
-        """A function of the video's id and the number alone. View 0 is the clip itself."""
+        """Draw a view, seeded only by the video's id and `number`. View 0 has no augmentation."""
         count, height, width, _ = clip.frames.shape
         if number == 0:
             return cls(frames=clip.keyframes, box=(0, 0, width, height))
@@ -46,7 +46,7 @@ class View:
         )
 
     def pictures(self, clip: DecodedClip) -> Pixels:
-        """(T, H, W, 3)."""
+        """Return the view's frames (T, H, W, 3)."""
         left, top, width, height = self.box
         cropped = clip.frames[self.frames, top : top + height, left : left + width]
         pictures = np.ascontiguousarray(cropped[:, :, ::-1] if self.flip else cropped)
@@ -60,7 +60,7 @@ class View:
         return np.asarray(cv2.transform(tall, affine), np.uint8).reshape(pictures.shape)
 
     def tracks(self, clip: DecodedClip, tracks: Tracks) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """The clip's tracks as this view shows them: (T, M, 2) and (T, M)."""
+        """Transform the clip's tracks to this view. Return positions (T, M, 2) and visibility (T, M)."""
         whole = np.array(clip.frames.shape[2:0:-1])
         corner, size = np.array(self.box[:2]), np.array(self.box[2:])
         centre = (2 * corner + size) / whole - 1

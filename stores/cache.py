@@ -1,7 +1,6 @@
-"""Read a cache. Only committed rows can be read, and each is checked against its checksum once."""
+"""Read a cache. Only committed rows can be read, and each row's checksum is checked on its first read."""
 
 import json
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,7 +15,7 @@ from fsar.stores import schema
 from fsar.stores.chunks import read_chunk, read_constant
 from fsar.stores.location import Location, locate
 from fsar.stores.manifest import Layer, Manifest, read_manifest
-from fsar.stores.schema import ArraySpec, LayerName
+from fsar.stores.schema import ArraySpec
 from fsar.terminal import fsar_command
 
 Rows = Sequence[int] | NDArray[np.integer[Any]]
@@ -35,7 +34,7 @@ def open_cache(cache: str | Path, *, keep_copy: bool = True) -> "Cache":
 
 
 class Cache:
-    """A cache as it stood when opened. Threads may share one."""
+    """A snapshot of a cache's index, through which its arrays are read. Threads may share one."""
 
     def __init__(self, location: Location, manifest: Manifest) -> None:
         self.location = location
@@ -65,7 +64,7 @@ class Cache:
 
     @property
     def failed(self) -> dict[str, str]:
-        """Why each failed video failed, by id."""
+        """The reason for each failed video, by id."""
         return {
             self.ids[row]: layer.failed[row]
             for layer in self.layers.values()
@@ -73,12 +72,12 @@ class Cache:
         }
 
     def extract_command(self, *more: str, without: Iterable[str] = ()) -> str:
-        """The command that made this cache, quoted for a shell, with `more` and `without` some flags."""
+        """Return the command that made this cache, with `more` added and the flags `without` removed."""
         words = list(self.manifest.command or [self.dataset, "--data", "DIR"])
         for flag in {*without, *(word for word in more if word.startswith("--"))} & set(words):
             while flag in words:
                 del words[words.index(flag) : words.index(flag) + 2]
-        return shlex.join(["fsar", "extract", *words, "--cache", self.location.url, *more])
+        return fsar_command("extract", *words, "--cache", self.location.url, *more)
 
     def layer(self, name: str) -> Layer:
         if name not in self.layers:
@@ -89,13 +88,13 @@ class Cache:
         return self.layers[name]
 
     def variants(self, kind: str) -> list[str]:
-        """The layers of a kind, the default first, without their views."""
+        """Return the names of the layers of one kind, the default first, without their augmented views."""
         return sorted(
             n for n, layer in self.layers.items() if layer.name.kind == kind and not layer.name.view
         )
 
     def views(self, name: str) -> list[str]:
-        """The layers that hold a layer's augmented views of the training videos, in order."""
+        """Return the names of the layers that hold this layer's augmented views, in order."""
         found = (layer.name for layer in self.layers.values())
         return [f"{name}@{v}" for v in sorted(n.view for n in found if str(n) == f"{name}@{n.view}")]
 
@@ -108,27 +107,21 @@ class Cache:
         for name in layers:
             layer = self.layer(name)
             if not self.manifest.finished(layer):
-                left = len(self.manifest.pending(layer))
-                variant = LayerName.parse(name).variant
+                left, wanted = len(self.manifest.pending(layer)), len(self.manifest.wanted(layer))
+                lacking = f"{left} of its {wanted} videos" if left else "its last step"
+                variant = f", with --variant {layer.name.variant}" if layer.name.variant else ""
                 raise CacheError(
-                    f"The cache {self.location} is unfinished: layer {name} lacks "
-                    + (
-                        f"{left} of its {len(self.manifest.wanted(layer))} videos"
-                        if left
-                        else "its last step"
-                    )
-                    + ". Run the same `fsar extract` command again"
-                    + (f", with --variant {variant}" if variant else "")
-                    + "; it does only what is left."
+                    f"The cache {self.location} is unfinished: layer {name} lacks {lacking}. Run the same "
+                    f"`fsar extract` command again{variant}; it does only what is left."
                 )
 
     def rows(self, split: str | None, layers: Iterable[str]) -> NDArray[np.int64]:
-        """The rows of a split (None: of all) that every one of `layers` holds, in order."""
+        """Return the rows of a split that all of `layers` hold, in order. `None` means all splits."""
         held = [self.layer(name).written for name in layers]
         return np.array([i for i in self._listed(split) if all(i in each for each in held)], np.int64)
 
     def coverage(self, split: str, videos: int) -> float:
-        """What share, 0 to 1, so many videos are of the official split; without one, of the listed videos."""
+        """Return `videos` as a fraction of the official split, or of the listed videos if there is none."""
         return videos / max(self.manifest.official.get(split) or len(self._listed(split)), 1)
 
     def _listed(self, split: str | None) -> list[int]:
@@ -142,7 +135,7 @@ class Cache:
         return ArraySpec(stored.shape, "float16") if self._quantised(layer, array) else stored
 
     def read(self, layer: str, array: str, rows: Rows, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """The values (len(rows), ...) of an array, in `out` where that is given."""
+        """Read rows of an array as (len(rows), ...), into `out` if it is given."""
         if self._quantised(layer, array):
             from fsar.stores.int8 import dequantise
 
@@ -150,7 +143,7 @@ class Cache:
         return self.stored(layer, array, rows, out)
 
     def stored(self, layer: str, array: str, rows: Rows, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """As `read`, but int8 patches stay int8."""
+        """Like `read`, but int8 patches are not converted to float16."""
         held = self.layer(layer)
         spec = held.arrays[array]
         if out is None:
@@ -158,19 +151,19 @@ class Cache:
         elif out.shape[1:] != spec.shape or out.dtype != spec.dtype:
             raise ValueError(f"{layer}/{array} is {spec}, which does not fit {out.dtype} {out.shape}")
         with self._while_unchanged(layer):
-            for row, place in zip(map(int, rows), out, strict=True):
+            for row, target in zip(map(int, rows), out, strict=True):
                 if row not in held.written:
                     raise CacheError(
                         f"Layer {layer} of {self.location} does not hold {self.ids[row]}: "
                         f"{held.failed.get(row, 'it is not extracted yet')}. Run `fsar extract` again."
                     )
                 chunk = (layer, array, row)
-                read_chunk(self.location, held.path, array, row, place, check=chunk not in self._checked)
+                read_chunk(self.location, held.path, array, row, target, check=chunk not in self._checked)
                 self._checked.add(chunk)
         return out
 
     def constant(self, layer: str, name: str) -> NDArray[Any]:
-        """`text` (classes, prompts, D) of a clip layer, or `tail` of a tokens layer."""
+        """Read a constant: `text` (classes, prompts, D) of a clip layer, or `tail` of a tokens layer."""
         held = self.layer(layer)
         if name not in held.constants:
             self.require([layer])
@@ -179,7 +172,7 @@ class Cache:
 
     @contextmanager
     def _while_unchanged(self, layer: str) -> Iterator[None]:
-        """Check after reading, whatever came of it: a layer that was replaced would look damaged."""
+        """Check after every read that the layer was not replaced, which would look like damage."""
         try:
             yield
         finally:
@@ -189,7 +182,7 @@ class Cache:
         return array == "patches" and "scale" in self.layer(layer).arrays
 
     def require_unchanged(self, name: str) -> None:
-        """A `--redo` that ends while we read puts other features at the same path."""
+        """Raise if a `--redo` has put other features at the path of this layer since the cache was opened."""
         layer = self.layer(name)
         try:
             with self.location.open(f"{layer.path}/zarr.json") as file:

@@ -1,7 +1,7 @@
 """Read chunks straight from their shards into the caller's memory.
 
-Zarr would fill a missing chunk with zeros, and copy every byte several times. This refuses the first
-and copies once.
+Zarr would fill a missing chunk with zeros, and would copy every byte several times. This reader raises an
+error for a missing chunk, and copies each byte once.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,20 +36,20 @@ class DamagedChunk(CacheError):
 def read_chunk(
     location: Location, path: str, array: str, row: int, out: NDArray[Any], *, check: bool = True
 ) -> None:
-    """Fill the contiguous `out` with one row. `check` compares its checksum too."""
+    """Read one row into the contiguous array `out`. With `check`, its checksum is checked too."""
     key = chunk_key(path, array, row // SHARD_ROWS, out.ndim + 1)
     _read_object(location, key, lambda file: _read_row(file, _read_index(file), row, out, check=check))
 
 
 def read_row(location: Location, path: str, array: str, spec: ArraySpec, row: int) -> NDArray[Any]:
-    """One row of an array as stored, checked."""
+    """Read one row of an array in its stored type, and check its checksum."""
     out = np.empty(spec.shape, spec.dtype)
     read_chunk(location, path, array, row, out)
     return out
 
 
 def read_shard_bytes(location: Location, key: str) -> bytes:
-    """A whole shard as it is stored. One whose rows can no longer be found is refused."""
+    """Read the bytes of a whole shard. Raise if the shard is missing or its index is corrupt."""
     shard = location.get(key)
     if shard is None or _read_index(BytesIO(shard)) is None:
         raise DamagedChunk(location, key, _MISSING if shard is None else _CUT)
@@ -59,7 +59,7 @@ def read_shard_bytes(location: Location, key: str) -> bytes:
 def read_shard(
     location: Location, path: str, array: str, spec: ArraySpec, rows: Sequence[int]
 ) -> tuple[NDArray[Any], dict[int, DamagedChunk]]:
-    """Rows of one shard, fetched in one piece, and what is wrong with each that could not be read."""
+    """Read rows of one shard in a single request. Also return an error for each row that is damaged."""
     key = chunk_key(path, array, rows[0] // SHARD_ROWS, len(spec.shape) + 1)
     out = np.empty((len(rows), *spec.shape), spec.dtype)
     shard = location.get(key)
@@ -71,9 +71,10 @@ def read_shard(
     return out, {row: DamagedChunk(location, key, fault) for row, fault in faults.items() if fault}
 
 
-def read_sound_shard(
+def read_intact_shard(
     location: Location, path: str, array: str, spec: ArraySpec, rows: Sequence[int]
 ) -> NDArray[Any]:
+    """Like `read_shard`, but raise if any row is damaged."""
     values, damage = read_shard(location, path, array, spec, rows)
     if damage:
         raise next(iter(damage.values()))
@@ -99,13 +100,13 @@ def checksum(values: NDArray[Any]) -> int:
 
 
 def all_finite(values: NDArray[Any]) -> bool:
-    if values.dtype == np.float16:  # by the exponent's bits, since NumPy has no float16 kernels
+    if values.dtype == np.float16:  # Test the exponent's bits, because NumPy is slow on float16.
         return bool((values.view(np.uint16) & 0x7C00).max(initial=0) != 0x7C00)
     return values.dtype.kind != "f" or bool(np.isfinite(values).all())
 
 
 def _read_object(location: Location, key: str, read: Callable[[RawIOBase], str | None]) -> None:
-    """`read` gives the fault that it finds. That may be the local copy's alone, so a fresh one is tried."""
+    """Call `read`, which returns a fault or None. After a fault in a local copy, fetch it again and retry."""
     for last in (False, True):
         try:
             with location.open(key) as file:

@@ -8,7 +8,7 @@ from fsar.stores.listing import Source
 
 
 def stamp(source: Source) -> str:
-    """A summary of sizes and times, made without reading the video. Empty where it is unreadable."""
+    """Hash a video's path, size and modification time, without reading it. Return "" if it is unreadable."""
     try:
         stats = {name: file.stat() for name, file in _files(source.path).items()}
     except OSError:
@@ -20,7 +20,7 @@ def stamp(source: Source) -> str:
 
 
 def digest(source: Source) -> str:
-    """A hash of the content, so that a copied or moved data set is not extracted again."""
+    """Hash a video's content, so that a copied or moved data set is not extracted again."""
     try:
         return _digest(source, stamp(Source(source.path)))
     except OSError:
@@ -28,7 +28,7 @@ def digest(source: Source) -> str:
 
 
 def size(path: str) -> int:
-    """The bytes of a file or a folder of frames. 0 where it is unreadable."""
+    """Return the size in bytes of a file or a folder of frames, or 0 if it is unreadable."""
     try:
         return sum(file.stat().st_size for file in _files(path).values())
     except OSError:
@@ -40,7 +40,7 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@lru_cache(maxsize=2**18)  # an extraction asks when it lists the videos, and again when it plans
+@lru_cache(maxsize=2**18)  # An extraction calls this when it lists the videos, and again when it plans.
 def _digest(source: Source, whole_stamp: str) -> str:
     content = _content(source.path, whole_stamp)
     return hashlib.sha256(repr((content, source.start, source.end)).encode()).hexdigest()[:24]
@@ -53,7 +53,7 @@ def _content(path: str, _stamp: str) -> tuple[str, ...]:
 
 
 def _files(path: str) -> dict[tuple[str, ...], Path]:
-    """By their place below `path`. In a folder the names count, since they pick and order the frames."""
+    """Return a video's files by their names below `path`. In a folder, the names decide the frames' order."""
     if not Path(path).is_dir():
         return {(): Path(path)}
     return {(file.name,): file for file in sorted(Path(path).iterdir()) if not file.name.startswith(".")}

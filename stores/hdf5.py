@@ -1,4 +1,4 @@
-"""The one-file form of a cache, which docs/cache-tools.md describes, and a reader that trusts none of it.
+"""Read and validate an exported HDF5 file. docs/cache-tools.md describes its format.
 
 `index` is the cache's index as JSON. `LAYER/ARRAY` holds the rows that `LAYER/rows` lists, and
 `checksums/PATH` the CRC-32C of each row of a data set, or of a whole constant or index.
@@ -24,34 +24,34 @@ KIND = b"fsar-export"
 INDEX = "index"
 ROWS = "rows"
 CHECKSUMS = "checksums"
-MOST_ROW_BYTES = 2**26
-"""Of one video in one array: 20 times the `paper` preset's patches."""
-_MOST_AXES = 6
+MAX_ROW_BYTES = 2**26
+"""The limit for one video in one array. It is 20 times the size of the `paper` preset's patches."""
+_MAX_AXES = 6
 _FAULTS = (OSError, RuntimeError, ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 @contextmanager
-def open_export(path: Path) -> Iterator["Export"]:
+def open_export(path: Path) -> Iterator["ExportFile"]:
     if not path.is_file():
         raise CacheError(f"There is no file {path}. Check the path; `fsar export` makes such a file.")
     path.open("rb").close()  # h5py would report a file that we may not read as damaged
     if not h5py.is_hdf5(path):
-        raise _not_ours(path)
+        raise _not_an_export(path)
     with _reading(path):
         file = h5py.File(path, "r", locking=False)
     with file:
         with _reading(path):
-            export = Export(path, file)
+            export = ExportFile(path, file)
         yield export
 
 
-class Export:
-    """Its structure is checked on opening, and each value when it is read. Threads may share one."""
+class ExportFile:
+    """An open export. Its structure is checked on opening, and values on reading. Threads may share it."""
 
     def __init__(self, path: Path, file: Any) -> None:
         self.path, self._file, self._size = path, file, path.stat().st_size
         if "kind" not in file.attrs or not np.array_equal(file.attrs["kind"], KIND):
-            raise _not_ours(path)
+            raise _not_an_export(path)
         if (found := int(file.attrs["format"])) != FORMAT:
             raise CacheError(
                 f"{path} has format {found}, and this fsar reads format {FORMAT}. Upgrade fsar to import it."
@@ -76,11 +76,11 @@ class Export:
 
     def read(self, layer: str, array: str, rows: Sequence[int]) -> list[NDArray[Any]]:
         dataset, sums = self._arrays[f"{layer}/{array}"]
-        places = np.searchsorted(self._rows[layer], rows).tolist()
+        positions = np.searchsorted(self._rows[layer], rows).tolist()
         with _reading(self.path):
-            values = [dataset[place] for place in places]
-            for row, place, value in zip(rows, places, values, strict=True):
-                if checksum(value) != sums[place]:
+            values = [dataset[position] for position in positions]
+            for row, position, value in zip(rows, positions, values, strict=True):
+                if checksum(value) != sums[position]:
                     raise ValueError(f"{layer}/{array} of {self.manifest.rows[row].id} fails its checksum")
         return values
 
@@ -101,7 +101,7 @@ class Export:
         return dataset
 
     def _dataset(self, name: str) -> Any:
-        """One whose bytes all lie plainly in this file, so that it can be no larger than the file."""
+        """Return a dataset that is stored uncompressed in this file, and so is no larger than the file."""
         node = self._file
         for part in name.split("/"):
             link = node.get(part, getlink=True)
@@ -140,9 +140,9 @@ def _check_layer(name: str, layer: Layer, classes: int) -> None:
         raise ValueError(f"layer {name} has other arrays than such a layer has")
     for array, spec in (layer.arrays | layer.constants).items():
         if (
-            not 0 < len(spec.shape) <= _MOST_AXES
+            not 0 < len(spec.shape) <= _MAX_AXES
             or min(spec.shape) < 1
-            or (array in layer.arrays and spec.nbytes > MOST_ROW_BYTES)
+            or (array in layer.arrays and spec.nbytes > MAX_ROW_BYTES)
             or (array == "text" and spec.shape[0] != classes)
         ):
             raise ValueError(f"{name}/{array} has the impossible shape {spec.shape}")
@@ -159,5 +159,5 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _not_ours(path: Path) -> CacheError:
+def _not_an_export(path: Path) -> CacheError:
     return CacheError(f"{path} is not a file that `fsar export` wrote. Check the path.")

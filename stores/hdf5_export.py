@@ -18,7 +18,7 @@ from rich.filesize import decimal
 from fsar.errors import CacheError, FsarError, UsageError
 from fsar.files import PARTIAL, replacing_with
 from fsar.stores.cache import Cache, open_cache
-from fsar.stores.chunks import checksum, read_constant, read_sound_shard
+from fsar.stores.chunks import checksum, read_constant, read_intact_shard
 from fsar.stores.hdf5 import CHECKSUMS, INDEX, KIND, ROWS
 from fsar.stores.location import Folder
 from fsar.stores.manifest import Manifest
@@ -33,7 +33,7 @@ class Exported:
     layers: list[str]
     bytes: int
     complete: bool
-    """False where a layer was unfinished, as it will be once imported."""
+    """False if a layer was unfinished. It is then also unfinished after an import."""
 
 
 def export_cache(
@@ -44,12 +44,15 @@ def export_cache(
     layers: Collection[str] = (),
     overwrite: bool = False,
 ) -> Exported:
-    """No `splits` or `layers` means all. A layer goes with its views. `file` appears whole or not at all."""
+    """Export a cache to `file`, atomically.
+
+    Empty `splits` or `layers` means all of them. A layer is exported together with its augmented views.
+    """
     source = open_cache(cache, keep_copy=False)
-    _require_vacant(file, overwrite)
+    _require_writable(file, overwrite)
     part, rows = _select(source, splits, layers)
     needed = sum(len(layer.written) * row_bytes(layer.arrays) for layer in part.layers.values())
-    with _drafting(file) as draft:
+    with _temporary_file(file) as draft:
         if needed > (free := Folder(file.parent).free_bytes()):
             raise FsarError(
                 f"{file} will take {decimal(needed)}, and its disk has {decimal(int(free))} free. Make room, "
@@ -58,7 +61,7 @@ def export_cache(
         # From version 1.10 on, HDF5 checksums its own structures.
         with h5py.File(draft, "w", libver=("v110", "v110")) as out:
             _write(source, part, rows, out, draft)
-        _require_vacant(file, overwrite)
+        _require_writable(file, overwrite)
     return Exported(
         file=str(file),
         videos=sum(not part.rows[row].retired for row in part.held()),
@@ -68,18 +71,21 @@ def export_cache(
     )
 
 
-def _require_vacant(file: Path, overwrite: bool) -> None:
+def _require_writable(file: Path, overwrite: bool) -> None:
     if file.is_dir() or not file.parent.is_dir():
         raise FsarError(f"{file} cannot be written. Name a local file in a folder that exists.")
     if file.exists() and not (overwrite and file.is_file()):
         raise FsarError(f"{file} exists. Name another file, or pass --overwrite to replace it.")
 
 
-class _Draft(FileIO):
-    """Keeps a failed write from HDF5, which would crash the process over it, until `require_written`."""
+class _TemporaryFile(FileIO):
+    """The temporary file of an export.
+
+    HDF5 would crash on a failed write, so the error is hidden from it and raised by `require_written`.
+    """
 
     def __init__(self, file: Path) -> None:
-        # One name, so that the next export takes over what a killed one left.
+        # The name is fixed, so that the next export reuses the file that a killed export left.
         self.target, self.path = file, file.with_name(file.name + PARTIAL)
         self._failure: OSError | None = None
         super().__init__(os.open(self.path, os.O_RDWR | os.O_CREAT, 0o666), "r+")
@@ -108,8 +114,8 @@ class _Draft(FileIO):
 
 
 @contextmanager
-def _drafting(file: Path) -> Iterator[_Draft]:
-    with _Draft(file) as draft:
+def _temporary_file(file: Path) -> Iterator[_TemporaryFile]:
+    with _TemporaryFile(file) as draft:
         try:
             fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -121,23 +127,25 @@ def _drafting(file: Path) -> Iterator[_Draft]:
 
 
 def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> tuple[Manifest, list[int]]:
-    """The index of the chosen part, with every class, and the cache's row for each of the part's."""
+    """Return the index of the selected part, with every class, and the cache's rows that it holds."""
     whole = cache.manifest
     if not whole.layers:
         raise CacheError(f"{cache.location} holds nothing yet. Run `fsar extract` on it first.")
     for name in layers:
         if cache.layer(name).name.view:
-            raise UsageError(f"A view goes with its layer: pass --layer {name.partition('@')[0]}.")
+            raise UsageError(
+                f"A view is exported together with its layer: pass --layer {name.partition('@')[0]}."
+            )
     if absent := set(splits) - {row.split for row in whole.rows}:
         raise CacheError(f"{cache.location} has no {absent.pop()} videos. `fsar info` shows its splits.")
     rows = [index for index, row in enumerate(whole.rows) if not splits or row.split in splits]
-    place = {row: index for index, row in enumerate(rows)}
+    position = {row: index for index, row in enumerate(rows)}
     chosen = {
         name: replace(
             layer,
             path=name,
-            written={place[row] for row in layer.written if row in place},
-            failed={place[row]: reason for row, reason in layer.failed.items() if row in place},
+            written={position[row] for row in layer.written if row in position},
+            failed={position[row]: reason for row, reason in layer.failed.items() if row in position},
         )
         for name, layer in whole.layers.items()
         if not layers or name.partition("@")[0] in layers
@@ -148,7 +156,7 @@ def _select(cache: Cache, splits: Collection[str], layers: Collection[str]) -> t
     return part, rows
 
 
-def _write(cache: Cache, part: Manifest, rows: list[int], out: Any, draft: _Draft) -> None:
+def _write(cache: Cache, part: Manifest, rows: list[int], out: Any, draft: _TemporaryFile) -> None:
     def write_whole(name: str, value: NDArray[Any]) -> None:
         out[name], out[f"{CHECKSUMS}/{name}"] = value, np.uint32(checksum(value))
 
@@ -171,7 +179,7 @@ def _write(cache: Cache, part: Manifest, rows: list[int], out: Any, draft: _Draf
             start, stop = np.searchsorted(held[name], [shard[0], shard[-1] + 1])
             for array, spec in layer.arrays.items() if start < stop else ():
                 chosen = held[name][start:stop].tolist()
-                values = read_sound_shard(cache.location, cache.layers[name].path, array, spec, chosen)
+                values = read_intact_shard(cache.location, cache.layers[name].path, array, spec, chosen)
                 dataset, sums = arrays[f"{name}/{array}"]
                 dataset[start:stop], sums[start:stop] = values, [checksum(each) for each in values]
         draft.require_written()

@@ -1,4 +1,4 @@
-"""Bring an exported file into a new or an existing cache. Each shard is committed, so an import resumes."""
+"""Import an exported file into a new or existing cache. Each shard is committed, so an import can resume."""
 
 import threading
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fsar.errors import CacheError
 from fsar.stores.cache import Cache
 from fsar.stores.chunks import read_constant
-from fsar.stores.hdf5 import Export, open_export
+from fsar.stores.hdf5 import ExportFile, open_export
 from fsar.stores.location import locate
 from fsar.stores.manifest import Commit
 from fsar.stores.merge import conflicts, merge_rows
@@ -25,14 +25,14 @@ from fsar.stores.writer import CacheWriter, open_writer
 class Imported:
     cache: str
     videos: int
-    """Those of the file, of which `imported` were written now."""
+    """The number of videos in the file. `imported` of them were written by this run."""
     imported: int
     layers: list[str]
     complete: bool
 
 
 def import_cache(file: Path, cache: str | Path) -> Imported:
-    """Values that the cache has stay as they are. A file that does not fit it changes nothing."""
+    """Add the values that the cache lacks. If the file conflicts with the cache, nothing is changed."""
     location = locate(cache)
     with open_export(file) as export, open_writer(location) as writer:
         ours, theirs = writer.manifest, export.manifest
@@ -41,16 +41,22 @@ def import_cache(file: Path, cache: str | Path) -> Imported:
                 f"{file} does not fit {location}. In the cache {conflict}. Import it into a new cache."
             )
         _add_layers(writer, export)
-        places = merge_rows(ours, theirs)
+        positions = merge_rows(ours, theirs)
         sources = {
-            name: {places[row]: row for row in layer.written if places[row] not in ours.layers[name].written}
+            name: {
+                positions[row]: row
+                for row in layer.written
+                if positions[row] not in ours.layers[name].written
+            }
             for name, layer in theirs.layers.items()
         }
         needed = sum(len(rows) * row_bytes(ours.layers[name].arrays) for name, rows in sources.items())
         writer.require_room(needed, "or name a cache on another disk")
         for name, layer in theirs.layers.items():
             own = ours.layers[name]
-            own.failed |= {places[r]: why for r, why in layer.failed.items() if places[r] not in own.written}
+            own.failed |= {
+                positions[r]: why for r, why in layer.failed.items() if positions[r] not in own.written
+            }
         _write_constants(writer, export)
         imported = _write_rows(writer, export, sources)
         writer.save()
@@ -63,16 +69,16 @@ def import_cache(file: Path, cache: str | Path) -> Imported:
         )
 
 
-def _add_layers(writer: CacheWriter, export: Export) -> None:
+def _add_layers(writer: CacheWriter, export: ExportFile) -> None:
     for name, layer in export.manifest.layers.items():
         own = writer.manifest.layers.get(name)
-        # One that differs holds no values, or it would have been a conflict.
+        # A layer with other settings is empty here, because `conflicts` would have reported it otherwise.
         if own is None or not same_settings(own.settings, layer.settings) or own.arrays != layer.arrays:
             writer.add_layer(name, layer.settings, layer.arrays)
 
 
-def _write_constants(writer: CacheWriter, export: Export) -> None:
-    """Save the merged index and the constants. A `text` that would lack a class is left to extraction."""
+def _write_constants(writer: CacheWriter, export: ExportFile) -> None:
+    """Save the merged index and the constants. A `text` that lacks a class is left to `fsar extract`."""
     ours, theirs = writer.manifest, export.manifest
     values: dict[tuple[str, str], NDArray[Any]] = {}
     for layer in ours.every_layer():
@@ -86,7 +92,7 @@ def _write_constants(writer: CacheWriter, export: Export) -> None:
         if "text" in offered:
             names = (each.name for each in theirs.classes)
             text = dict(zip(names, export.constant(layer.path, "text"), strict=True))
-            if own:  # of the first classes, since new ones go last
+            if own:  # It covers the first classes, because new classes are appended.
                 kept = read_constant(writer.location, layer.path, "text", own)
                 text |= zip((each.name for each in ours.classes), kept, strict=False)
             if len(text) == len(ours.classes):
@@ -98,8 +104,8 @@ def _write_constants(writer: CacheWriter, export: Export) -> None:
         writer.commit(Commit(constants={path: {name: spec}}))
 
 
-def _write_rows(writer: CacheWriter, export: Export, sources: dict[str, dict[int, int]]) -> set[int]:
-    """`sources` has, for each layer, the file's row for each of the cache's that is to be written."""
+def _write_rows(writer: CacheWriter, export: ExportFile, sources: dict[str, dict[int, int]]) -> set[int]:
+    """Write the missing rows. For each layer, `sources` maps a row of the cache to its row in the file."""
     layers, committing = writer.manifest.layers, threading.Lock()
     started = {name: layers[name].shards() for name in sources}
 

@@ -1,4 +1,4 @@
-"""Patches at half the bytes: int8 values, with a float16 scale for each patch."""
+"""Quantise patch features to half their size: int8 values, with a float16 scale for each patch."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from torch import Tensor
 
 
 def quantise(patches: Tensor) -> tuple[Tensor, Tensor]:
-    """(..., C) to int8 (..., C) and the scale (..., 1) that puts each patch's largest value at ±127."""
+    """Return int8 values (..., C) and the scale (..., 1) that maps each patch's largest magnitude to 127."""
     scale = (patches.float().abs().amax(-1, keepdim=True) / 127).clamp_min(1e-4).half()
     return (patches.float() / scale).round().clamp(-127, 127).to(torch.int8), scale
 
 
 def dequantise(values: NDArray[Any], scale: NDArray[Any], out: NDArray[Any] | None = None) -> NDArray[Any]:
-    """The float16 patches. torch does this many times faster than NumPy, which has no float16 kernels."""
+    """Return the float16 patches. torch is much faster at this than NumPy, which lacks float16 kernels."""
     out = np.empty(values.shape, np.float16) if out is None else out
     torch.from_numpy(out).copy_(torch.from_numpy(values)).mul_(torch.from_numpy(scale))
     return out

@@ -1,4 +1,4 @@
-"""A checksum inside a JSON document, so that a changed digit of a label or a row cannot pass unseen."""
+"""Store a checksum inside a JSON document, so that a changed digit of a label or a row is detected."""
 
 import re
 
@@ -9,13 +9,13 @@ _ENDING = re.compile(rb'([0-9a-f]{8})"}+\s*')
 
 
 def add_checksum(document: bytes, depth: int) -> bytes:
-    """Add a last key to the object that the document's last `depth` braces close: the CRC of all before."""
+    """Add the CRC-32C of all preceding bytes as the last key of the object at nesting level `depth`."""
     covered = document[:-depth] + _KEY
     return b'%s%08x"%s' % (covered, google_crc32c.value(covered), document[-depth:])
 
 
 def verify_checksum(document: bytes) -> bytes:
-    """The same document. Raises ValueError where it is not as it was sealed."""
+    """Return the document unchanged, or raise ValueError if its checksum is missing or wrong."""
     covered, key, rest = document.rpartition(_KEY)
     ending = _ENDING.fullmatch(rest)
     if not key or not ending or int(ending[1], 16) != google_crc32c.value(covered + key):

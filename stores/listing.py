@@ -1,5 +1,6 @@
-"""A data set as found on disk: what a cache is planned from."""
+"""The videos of a data set as they were found on disk. A cache is planned from this listing."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,11 @@ class Source:
     end: float | None = None
 
     @property
+    def interval(self) -> tuple[float, float]:
+        """The start and the end in seconds. They are 0 and infinity for a whole video."""
+        return self.start or 0.0, math.inf if self.end is None else self.end
+
+    @property
     def stem(self) -> str:
         """A file's name without its extension, or a folder's whole name."""
         path = Path(self.path)
@@ -29,16 +35,16 @@ class Video:
     split: str
     source: Source
     group: str = ""
-    """The recording that it came from, as a `group` column or a subfolder says. Empty if unstated."""
+    """The recording that the clip comes from, given by a `group` column or a subfolder. Empty if unknown."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:
     dataset: str
     videos: Sequence[Video]
-    """What was found, sorted by split (in the order of `SPLITS`), class and id. Ids are unique."""
+    """The videos found, sorted by split (in the order of `SPLITS`), class and id. Ids are unique."""
     prompts: Mapping[str, str]
-    """Each class of `videos`, with its name as words."""
+    """The text for each class of `videos` that is given to the text encoder."""
     official: Mapping[str, int] = field(default_factory=dict)
     """The number of videos in each official split. Empty for data sets that have none."""
     missing: Mapping[str, int] = field(default_factory=dict)
@@ -46,6 +52,6 @@ class Listing:
     examples_missing: Sequence[str] = ()
     """A few of the missing videos or classes, for messages."""
     fps: float = 10.0
-    """The rate at which points are tracked."""
+    """The frame rate at which points are tracked."""
     flippable: bool = False
-    """Whether every class is known to keep its meaning in a mirror."""
+    """Whether every class is known to keep its meaning when a video is flipped horizontally."""

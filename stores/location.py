@@ -1,4 +1,4 @@
-"""Where a cache lives, as the few operations on named objects that a folder and S3 both have."""
+"""The storage of a cache: the few operations on named objects that both a folder and S3 support."""
 
 import fcntl
 import json
@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 
 def group_document(attributes: Mapping[str, Any]) -> bytes:
-    """The `zarr.json` of a group. Writing it as one object is what makes a change atomic on S3."""
+    """Return the `zarr.json` of a group. It is written as one object, so a change is atomic on S3 too."""
     return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
 
 
@@ -39,18 +39,18 @@ class Location(ABC):
 
     @abstractmethod
     def open(self, key: str) -> RawIOBase:
-        """An object to seek in. Raises FileNotFoundError."""
+        """Open an object as a seekable file. Raise FileNotFoundError if it does not exist."""
 
     @abstractmethod
     def put(self, key: str, value: bytes) -> None:
-        """Replace an object, wholly or not at all, and durably."""
+        """Write or replace an object, atomically and durably."""
 
     @abstractmethod
     def copy(self, source: str, target: str) -> None: ...
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Remove an object, or all below a prefix, if there is any."""
+        """Remove an object, or all objects below a prefix. It is no error if there are none."""
 
     @abstractmethod
     def children(self, prefix: str) -> list[str]:
@@ -65,18 +65,18 @@ class Location(ABC):
 
     @abstractmethod
     def lock(self, holder: str) -> AbstractContextManager[None]:
-        """Be the only writer, or raise `busy()`. A holder that dies leaves nothing to clear."""
+        """Take the writer's lock, or raise `busy()`. The lock is released by itself if its holder dies."""
 
     def each(self, action: Callable[[str], _T], keys: Iterable[str]) -> list[_T]:
-        """Act on many objects, several at once where each costs a round trip."""
+        """Apply `action` to each key. A remote location runs several at once."""
         return [action(key) for key in keys]
 
     def discard_copy(self, key: str) -> bool:
-        """Drop the local copy that `open` gave, if it gave one, so that the next is fetched anew."""
+        """Delete an object's local copy, so that `open` fetches it again. Return whether copies are kept."""
         return False
 
     def attributes(self, key: str) -> dict[str, Any] | None:
-        """The attributes in a `zarr.json`, or None where there is none."""
+        """Return the attributes in a `zarr.json`, or None if the object does not exist."""
         document = self.get(key)
         if document is None:
             return None
@@ -88,13 +88,16 @@ class Location(ABC):
             ) from error
 
     def require_holder(self, holder: str) -> None:
-        """Stop a writer that has outlived its lock, such as a worker whose driver was killed."""
+        """Raise if `holder` no longer has the lock. This stops a worker whose driver was killed."""
         if (self.attributes(LOCK) or {}).get("holder") != holder:
             raise CacheError(f"Another job has taken over {self}, so this one stops. Let that one finish.")
 
     @abstractmethod
     def writing(self, holder: str) -> AbstractContextManager[None]:
-        """Around a worker's writes: they begin only under its driver's lock, and never undo a later job's."""
+        """Guard a worker's writes.
+
+        They begin only while its driver holds the lock, and they never replace what a later job wrote.
+        """
 
     def busy(self) -> CacheError:
         return CacheError(f"Another job is writing to {self}. Wait for it to end, then run this again.")
@@ -165,7 +168,7 @@ class Folder(Location):
             yield
 
     def _await_last_writes(self) -> None:
-        """A worker that outlived the last holder may be in the middle of a shard. It can begin no other."""
+        """Wait for the workers of the previous job to finish the shard that they are writing."""
         deadline = time.monotonic() + _SECONDS_FOR_LAST_WRITES
         with suppress(FileNotFoundError), (self.root / "zarr.json").open("r+b") as root:
             while time.monotonic() < deadline:
@@ -176,7 +179,7 @@ class Folder(Location):
 
 
 def locate(cache: str | Path, *, keep_copy: bool = False) -> Location:
-    """The location at a path or address. With `keep_copy`, what is read from S3 stays on the local disk."""
+    """Return the location for a path or an address. With `keep_copy`, data read from S3 is cached on disk."""
     scheme, separator, _ = str(cache).partition("://")
     if not separator:
         return Folder(Path(cache))

@@ -1,6 +1,6 @@
-"""The index of a cache: its videos, classes and layers, and which rows of each layer count.
+"""The index of a cache: its videos, classes and layers, and which rows of each layer are committed.
 
-The index is one object, and the commits made since it was saved are a journal of small ones.
+The index is one object. Each commit made since the index was saved is a small object in the journal.
 """
 
 import json
@@ -30,15 +30,15 @@ class Row:
     start: float | None = None
     end: float | None = None
     stamp: str = ""
-    """The file's size and time when last seen: a quick sign that it has not changed."""
+    """A hash of the file's size and modification time, which shows quickly that it has not changed."""
     digest: str = ""
-    """A hash of the content that was extracted, which decides where the stamp differs."""
+    """A hash of the content that was extracted. It is compared when the stamp differs."""
     retired: bool = False
-    """The video has left the data set. Its values stay, in case it returns."""
+    """Whether the video was removed from the data set. Its values are kept, in case it returns."""
     group: str = ""
-    """The recording that it came from, if the data set says so."""
+    """The recording that the clip comes from, if the data set gives one."""
     file_digest: str = ""
-    """A hash of the whole file, taken only where another file had the same size and might be a copy."""
+    """A hash of the whole file. It is computed only if another file has the same size and might be a copy."""
 
 
 @dataclass(kw_only=True)
@@ -57,7 +57,7 @@ class Layer:
     written: set[int] = field(default_factory=set)
     failed: dict[int, str] = field(default_factory=dict)
     redone: bool = False
-    """Its last extraction was a `--redo`, so the same `--redo` again has nothing to do."""
+    """Whether its last extraction was a `--redo`. Repeating the same `--redo` then does nothing."""
 
     @property
     def known(self) -> bool:
@@ -74,11 +74,11 @@ class Layer:
         return None if constant in self.constants else constant
 
     def shards(self) -> set[int]:
-        """Those that hold rows which count."""
+        """Return the numbers of the shards that hold at least one committed row."""
         return {row // SHARD_ROWS for row in self.written}
 
     def forget(self, rows: Iterable[int]) -> None:
-        """Leave rows for the next extraction."""
+        """Mark rows as not extracted, so that the next extraction computes them."""
         for row in rows:
             self.written.discard(row)
             self.failed.pop(row, None)
@@ -89,14 +89,14 @@ class Layer:
             "settings": self.settings,
             "arrays": {name: asdict(spec) for name, spec in self.arrays.items()},
             "constants": {name: asdict(spec) for name, spec in self.constants.items()},
-            "written": list(runs(self.written)),
+            "written": list(row_ranges(self.written)),
             "failed": self.failed,
             "redone": self.redone,
         }
 
     @classmethod
     def from_json(cls, name: str, value: dict[str, Any], rows: int) -> "Layer":
-        """Check and read a layer. Its names become paths, so none may lead out of the cache."""
+        """Parse and validate a layer. Its names become paths, so none of them may lead outside the cache."""
         LayerName.parse(name)
         names = [*value["arrays"], *value["constants"]]
         if value["path"] not in (name, f"{STAGING}/{name}") or not all(map(is_array_name, names)):
@@ -117,7 +117,7 @@ class Layer:
 
 @dataclass(kw_only=True)
 class Commit:
-    """What one task wrote. Layers go by their paths."""
+    """A record of what one task wrote. Layers are identified by their paths."""
 
     written: dict[str, list[int]] = field(default_factory=dict)
     failed: dict[str, dict[int, str]] = field(default_factory=dict)
@@ -144,12 +144,12 @@ class Manifest:
     official: dict[str, int] = field(default_factory=dict)
     """The number of videos in each official split, where the data set has such splits."""
     command: list[str] = field(default_factory=list)
-    """The arguments of `fsar extract` that make the default layers, for messages. Never run."""
+    """The arguments of `fsar extract` that make the default layers. They are only shown, and never run."""
     classes: list[ActionClass] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
     layers: dict[str, Layer] = field(default_factory=dict)
     staged: dict[str, Layer] = field(default_factory=dict)
-    """The new layers of an unfinished `--redo`. Readers pass them over."""
+    """The new layers of an unfinished `--redo`. Readers ignore them."""
     unknown: dict[str, Layer] = field(default_factory=dict)
     """Layers of kinds that another version of fsar wrote. They stay in the index, and are never read."""
     generation: int = 0
@@ -162,18 +162,18 @@ class Manifest:
         return [*self.every_layer(), *self.unknown.values()]
 
     def held(self) -> set[int]:
-        """The rows that have values in any layer."""
+        """Return the rows that have values in any layer."""
         return set[int]().union(*(layer.written for layer in self.every_layer()))
 
     def wanted(self, layer: Layer) -> set[int]:
-        """The rows that a layer is meant to hold."""
+        """Return the rows that a layer should hold. An augmented view holds only training videos."""
         view = layer.name.view
         return {
             i for i, row in enumerate(self.rows) if not row.retired and (not view or row.split == "train")
         }
 
     def pending(self, layer: Layer) -> set[int]:
-        """The wanted rows that have been neither written nor tried in vain."""
+        """Return the wanted rows that are not written yet and have not failed."""
         return self.wanted(layer) - layer.written - layer.failed.keys()
 
     def finished(self, layer: Layer) -> bool:
@@ -205,7 +205,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Manifest":
-        """Raises ValueError, KeyError or TypeError where `value` is not a sound index."""
+        """Parse an index. Raise ValueError, KeyError or TypeError if `value` is not a valid one."""
         rows = _records(Row, value["rows"])
         classes = _records(ActionClass, value["classes"])
         if not all(0 <= row.label < len(classes) for row in rows):
@@ -228,7 +228,7 @@ class Manifest:
 
 
 def read_manifest(location: Location) -> Manifest | None:
-    """The index with every commit since, or None where `location` holds no cache."""
+    """Read the index and apply its journal. Return None if `location` holds no cache."""
     root = location.attributes("zarr.json")
     if root is None or root.get("kind") != "fsar-cache":
         return None
@@ -253,7 +253,8 @@ def read_index(location: Location) -> Manifest:
         journal = f"{JOURNAL}/{manifest.generation}"
         keys = [f"{journal}/{name}" for name in location.children(journal) if name.endswith(".json")]
         for entry in location.each(location.get, keys):
-            # A writer may fold the journal meanwhile. Then we see fewer commits, but no wrong one.
+            # A writer may have merged the journal into the index since. We then miss commits, but see no
+            # wrong one.
             if entry is not None:
                 manifest.apply(Commit.loads(verify_checksum(entry)))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -264,8 +265,8 @@ def read_index(location: Location) -> Manifest:
     return manifest
 
 
-def runs(rows: Iterable[int]) -> Iterator[tuple[int, int]]:
-    """Rows as half-open ranges: 0, 1, 2, 7 gives (0, 3) and (7, 8)."""
+def row_ranges(rows: Iterable[int]) -> Iterator[tuple[int, int]]:
+    """Group rows into half-open ranges: 0, 1, 2, 7 gives (0, 3) and (7, 8)."""
     for _, members in groupby(enumerate(sorted(rows)), lambda pair: pair[1] - pair[0]):
         run = [row for _, row in members]
         yield run[0], run[-1] + 1
@@ -276,7 +277,7 @@ def _specs(value: dict[str, Any]) -> dict[str, ArraySpec]:
 
 
 def _records(kind: type[_Record], values: Iterable[dict[str, Any]]) -> list[_Record]:
-    """Unknown keys are passed over, so that a later fsar may add some within this format."""
+    """Build dataclasses from JSON. Unknown keys are ignored, so a later fsar can add keys to this format."""
     known = {each.name for each in fields(kind)}
     return [
         kind(**(value if value.keys() <= known else {key: value[key] for key in value.keys() & known}))

@@ -1,4 +1,4 @@
-"""Join the index of another cache of the same data set to a cache's own, by video id and class name."""
+"""Merge the indexes of two caches of the same data set, matching videos by id and classes by name."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +9,7 @@ from fsar.stores.schema import IMPLIED, KINDS, LayerName, differences, patch_sou
 
 
 def conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
-    """Each reason why the two cannot be one cache, in the words "in the cache X, not Y"."""
+    """Yield each reason why the two cannot be merged, worded to follow "In the cache"."""
     if ours.dataset not in ("", theirs.dataset):
         yield f"the data set is {ours.dataset}, not {theirs.dataset}"
     yield from _layer_conflicts(ours, theirs)
@@ -21,63 +21,62 @@ def conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
     for name, split in _splits(theirs).items():
         if splits.get(name, split) != split:
             yield f"class {name} is in the split {splits[name]}, not {split}"
-    places, held, offered = _places(ours), ours.held(), theirs.held()
+    index_of_id, held, offered = _index_of_id(ours), ours.held(), theirs.held()
     for index, row in enumerate(theirs.rows):
-        if (place := places.get(row.id)) is not None:
-            own = ours.rows[place]
+        if (target := index_of_id.get(row.id)) is not None:
+            own = ours.rows[target]
             have, want = ours.classes[own.label].name, theirs.classes[row.label].name
             if have != want:
                 yield f"video {row.id} is of class {have}, not {want}"
-            if place in held and index in offered and own.digest != row.digest:
+            if target in held and index in offered and own.digest != row.digest:
                 yield f"video {row.id} was extracted from a file with other content"
 
 
 def merge_rows(ours: Manifest, theirs: Manifest) -> list[int]:
-    """Add the classes and videos that `ours` lacks. Gives our row for each of theirs."""
+    """Add the classes and videos that `ours` lacks. Return the row in `ours` for each row of `theirs`."""
     ours.dataset = theirs.dataset
     ours.official = theirs.official | ours.official
     ours.command = ours.command or theirs.command
     known = {each.name for each in ours.classes}
     ours.classes += [each for each in theirs.classes if each.name not in known]
     labels = {each.name: label for label, each in enumerate(ours.classes)}
-    places, held, offered = _places(ours), ours.held(), theirs.held()
+    index_of_id, held, offered = _index_of_id(ours), ours.held(), theirs.held()
     for index, row in enumerate(theirs.rows):
         moved = replace(row, label=labels[theirs.classes[row.label].name])
-        place = places.setdefault(row.id, len(ours.rows))
-        if place == len(ours.rows):
+        target = index_of_id.setdefault(row.id, len(ours.rows))
+        if target == len(ours.rows):
             ours.rows.append(moved)
-        elif place not in held and index in offered:  # the stamp and digest must be those of the values
-            ours.rows[place] = replace(moved, split=ours.rows[place].split, retired=ours.rows[place].retired)
-    return [places[row.id] for row in theirs.rows]
+        # The stamp and the digest must describe the imported values.
+        elif target not in held and index in offered:
+            ours.rows[target] = replace(
+                moved, split=ours.rows[target].split, retired=ours.rows[target].retired
+            )
+    return [index_of_id[row.id] for row in theirs.rows]
 
 
 def _layer_conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
     kept = {name: layer for name, layer in ours.layers.items() if layer.written}
     for name, layer in theirs.layers.items():
-        if name in kept and (found := value_differences(kept[name].settings, layer.settings)):
+        if (own := kept.get(name)) and (found := value_differences(own.settings, layer.settings)):
             yield f"in layer {name}, {found}"
-        elif (
-            name in kept
-            and not layer.name.view
-            and kept[name].settings.get("prompts") != layer.settings.get("prompts")
-        ):
+        elif own and not layer.name.view and own.settings.get("prompts") != layer.settings.get("prompts"):
             yield f"layer {name} has other prompts"
-        elif name in kept and kept[name].arrays != layer.arrays:
-            yield f"in layer {name}, {differences(kept[name].arrays, layer.arrays)}"
+        elif own and own.arrays != layer.arrays:
+            yield f"in layer {name}, {differences(own.arrays, layer.arrays)}"
         elif layer.name == LayerName(layer.name.kind):
-            yield from _misfits(kept, name, layer)
+            yield from _cross_layer_conflicts(kept, name, layer)
 
 
-def _misfits(kept: dict[str, Layer], name: str, new: Layer) -> Iterator[str]:
-    """A video's default layers are of the same frames, and its points were chosen on its patches."""
-    want = _shared(name, new)
+def _cross_layer_conflicts(kept: dict[str, Layer], name: str, new: Layer) -> Iterator[str]:
+    """Check that all default layers use the same frames, and that the points came from the cached patches."""
+    want = _shared_settings(name, new)
     for kind in KINDS:
-        have = _shared(kind, kept[kind]) if kind in kept else {}
+        have = _shared_settings(kind, kept[kind]) if kind in kept else {}
         if found := differences(want | have, have | want):
             yield f"layer {kind} does not go with the file's {name}: {found}"
 
 
-def _shared(kind: str, layer: Layer) -> dict[str, Any]:
+def _shared_settings(kind: str, layer: Layer) -> dict[str, Any]:
     shared = {
         key: (IMPLIED | layer.settings).get(key) for key in ("frames", "fps", "decoder", "patch_weights")
     }
@@ -85,7 +84,7 @@ def _shared(kind: str, layer: Layer) -> dict[str, Any]:
     return {key: value for key, value in shared.items() if value is not None}
 
 
-def _places(manifest: Manifest) -> dict[str, int]:
+def _index_of_id(manifest: Manifest) -> dict[str, int]:
     return {row.id: index for index, row in enumerate(manifest.rows)}
 
 

@@ -1,4 +1,4 @@
-"""Bring a cache's rows in line with a listing. A video keeps its row, and a class its id, for good."""
+"""Update a cache's rows to match a listing. A video never changes its row, nor a class its id."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,52 +14,52 @@ from fsar.stores.manifest import ActionClass, Manifest, Row
 
 @dataclass
 class RowMatch:
-    """A listed video as a row, with the name of its class."""
+    """A listed video as a new row, with the name of its class and the cache's row that it matches."""
 
     row: Row
     label: str
-    place: int | None = None
-    """The cache's row for this video, if it has one."""
+    index: int | None = None
+    """The index of the cache's row for this video, if it has one."""
     unchanged: bool = False
-    """Whether that row is of the same content."""
+    """Whether that row was extracted from the same content."""
 
-    def keep(self, place: int, before: Row) -> None:
-        self.place, self.unchanged = place, True
+    def keep(self, index: int, before: Row) -> None:
+        self.index, self.unchanged = index, True
         self.row.digest, self.row.file_digest = before.digest, before.file_digest
 
 
 def reconcile(manifest: Manifest, listing: Listing) -> None:
-    """Append new videos, follow renamed ones, forget the values of changed ones, and retire the rest."""
+    """Append new videos, follow renamed ones, forget the values of changed ones, and retire removed ones."""
     if manifest.dataset not in ("", listing.dataset):
         raise CacheError(
             f"This cache holds the data set {manifest.dataset}, not {listing.dataset}. Name another --cache."
         )
     matches = match_rows(manifest, listing)
-    changed = [match.place for match in matches if match.place is not None and not match.unchanged]
+    changed = [match.index for match in matches if match.index is not None and not match.unchanged]
     if not any(match.unchanged for match in matches):
         _refuse_other_videos(listing, {i: manifest.rows[i].path for i in manifest.held()}, changed)
     manifest.dataset, manifest.official = listing.dataset, dict(listing.official)
     _reconcile_classes(manifest, listing)
-    renamed = [m.place for m in matches if m.place is not None and manifest.rows[m.place].id != m.row.id]
+    renamed = [m.index for m in matches if m.index is not None and manifest.rows[m.index].id != m.row.id]
     listed = {video.id for video in listing.videos}
-    for place, row in enumerate(manifest.rows):
+    for index, row in enumerate(manifest.rows):
         row.retired = True
-        if row.id in listed:  # ids stay unique where a renamed video takes that of a removed one
-            row.id += f" (row {place})"
+        if row.id in listed:  # Keep ids unique when a renamed video takes the id of a removed one.
+            row.id += f" (row {index})"
     for match in matches:
-        if match.place is None:
+        if match.index is None:
             manifest.rows.append(match.row)
         else:
-            manifest.rows[match.place] = match.row
+            manifest.rows[match.index] = match.row
     for layer in manifest.listed_layers():
-        # A view's crop is drawn from the id, and all layers of a view must show the same crop.
+        # A view's random crop depends on the video's id, and all layers of a view must use the same crop.
         layer.forget([*changed, *renamed] if layer.name.view else changed)
 
 
 def match_rows(manifest: Manifest, listing: Listing) -> list[RowMatch]:
     """Find each video's row: by id and content, or else by content, or else by id. Nothing is changed."""
     labels = {name: label for label, name in enumerate(_prompts(manifest, listing))}
-    places = {row.id: place for place, row in enumerate(manifest.rows)}
+    index_of_id = {row.id: index for index, row in enumerate(manifest.rows)}
     matches = []
     for video in listing.videos:
         source = video.source
@@ -74,32 +74,33 @@ def match_rows(manifest: Manifest, listing: Listing) -> list[RowMatch]:
             group=video.group,
         )
         matches.append(match := RowMatch(row, video.label))
-        if (place := places.get(video.id)) is None:
+        if (index := index_of_id.get(video.id)) is None:
             continue
-        before = manifest.rows[place]
+        before = manifest.rows[index]
         content = before.digest if row.stamp == before.stamp else digest(source)
         if content in (before.digest, ""):
-            match.keep(places.pop(video.id), before)
-        if not content:  # a file that cannot be read just now is not known to have changed: look again later
+            match.keep(index_of_id.pop(video.id), before)
+        # The file cannot be read now, so it may be unchanged. Keep the old stamp, to check it next time.
+        if not content:
             row.stamp = before.stamp
     unclaimed = defaultdict(list)
-    for place in sorted(manifest.held() & set(places.values()), reverse=True):
-        if content := manifest.rows[place].digest:
-            unclaimed[content].append(place)
+    for index in sorted(manifest.held() & set(index_of_id.values()), reverse=True):
+        if content := manifest.rows[index].digest:
+            unclaimed[content].append(index)
     for match, video in zip(matches, listing.videos, strict=True):
         if unclaimed and not match.unchanged and (same := unclaimed.get(digest(video.source))):
             before = manifest.rows[same.pop()]
-            match.keep(places.pop(before.id), before)
+            match.keep(index_of_id.pop(before.id), before)
     for match in matches:
         if not match.unchanged:
-            match.place = places.get(match.row.id)
+            match.index = index_of_id.get(match.row.id)
     if listing.dataset in OWN_DATA:
         _hash_possible_copies([match.row for match in matches])
     return matches
 
 
 def _hash_possible_copies(rows: Sequence[Row]) -> None:
-    """Only files of the same size can be copies, so few are read before the extraction."""
+    """Hash the files that might be copies of each other. Only files of equal size are read."""
     sizes = {path: size(path) for path in {row.path for row in rows}}
     counts = Counter(sizes.values())
     for row in rows:
@@ -108,7 +109,7 @@ def _hash_possible_copies(rows: Sequence[Row]) -> None:
 
 
 def _refuse_other_videos(listing: Listing, earlier: Mapping[int, str], changed: Sequence[int]) -> None:
-    """Other content at other paths is another data set, which must not take the place of the cache's."""
+    """Refuse a listing with other content at other paths, because it is a different data set."""
     listed = {video.source.path for video in listing.videos}
     overwritten = earlier.keys() & changed
     if listed.isdisjoint(earlier.values()) and (
@@ -121,7 +122,7 @@ def _refuse_other_videos(listing: Listing, earlier: Mapping[int, str], changed: 
 
 
 def _prompts(manifest: Manifest, listing: Listing) -> dict[str, str]:
-    """Every class in the order of its id, the new ones last."""
+    """Return the prompt of every class in the order of the class ids. New classes come last."""
     return {each.name: each.prompt for each in manifest.classes} | dict(listing.prompts)
 
 

@@ -1,4 +1,4 @@
-"""A cache at an `s3://` address. Credentials and the endpoint are those of the AWS tools."""
+"""A cache at an `s3://` address. Credentials and the endpoint are configured as for the AWS tools."""
 
 import hashlib
 import math
@@ -14,9 +14,9 @@ import pooch
 
 from fsar.errors import CacheError, UsageError
 from fsar.stores.location import LOCK, Location
-from fsar.stores.s3_client import ATTEMPTS, CONNECTIONS, Client, ConditionFailed
+from fsar.stores.s3_client import ATTEMPTS, CONNECTIONS, ConditionFailed, S3Client
 from fsar.stores.s3_lease import Lease
-from fsar.stores.s3_reading import Copies, RangedFile
+from fsar.stores.s3_reading import LocalCopies, RangedFile
 
 _T = TypeVar("_T")
 _DELETED_AT_ONCE = 1000
@@ -24,22 +24,22 @@ _WRITING_FOR: ContextVar[str | None] = ContextVar("holder", default=None)
 
 
 class Bucket(Location):
-    """With `keep_copy`, the shards that `open` gives are kept below the user's cache folder."""
+    """A location on S3. With `keep_copy`, the shards that are opened are kept in the user's cache folder."""
 
     def __init__(self, url: str, *, keep_copy: bool = False) -> None:
         parts = [part for part in url.removeprefix("s3://").split("/") if part]
         if not parts or {".", ".."} & set(parts) or "\\" in url or "?versionId=" in url:
             raise UsageError(f"{url} cannot be the address of a cache. Write s3://BUCKET/FOLDER.")
         self.url = "s3://" + "/".join(parts)
-        self._client = Client(parts[0])
+        self._client = S3Client(parts[0])
         self._prefix = "".join(f"{part}/" for part in parts[1:])
         name = f"{parts[-1][:40]}-{hashlib.sha256(self.url.encode()).hexdigest()[:12]}"
         folder = Path(pooch.os_cache("fsar"), "s3", name)
-        self._copies = Copies(self._client, self._prefix, folder) if keep_copy else None
+        self._copies = LocalCopies(self._client, self._prefix, folder) if keep_copy else None
         self._lease: Lease | None = None
 
     def get(self, key: str) -> bytes | None:
-        self._refresh()  # so that no shard is older than an index read here
+        self._refresh()  # Afterwards, no shard is served that is older than an index read here.
         try:
             return self._client.fetch(self._prefix + key).body
         except FileNotFoundError:
@@ -67,9 +67,9 @@ class Bucket(Location):
 
     def delete(self, key: str) -> None:
         top = self._prefix + key
-        doomed = [{"Key": each} for each in self._client.objects(top) if f"{each}/".startswith(f"{top}/")]
-        for start in range(0, len(doomed), _DELETED_AT_ONCE):
-            batch = {"Objects": doomed[start : start + _DELETED_AT_ONCE], "Quiet": True}
+        objects = [{"Key": each} for each in self._client.objects(top) if f"{each}/".startswith(f"{top}/")]
+        for start in range(0, len(objects), _DELETED_AT_ONCE):
+            batch = {"Objects": objects[start : start + _DELETED_AT_ONCE], "Quiet": True}
             for refused in self._client.call("delete_objects", Delete=batch).get("Errors", ()):
                 raise CacheError(
                     f"s3://{self._client.bucket}/{refused['Key']} could not be deleted "
@@ -84,7 +84,8 @@ class Bucket(Location):
             for page in self._client.pages(top, Delimiter="/")
             for each in (*page.get("Contents", ()), *page.get("CommonPrefixes", ()))
         }
-        return sorted(found - {""})  # a console's "create folder" leaves an object of the folder's own name
+        # "Create folder" in the AWS console leaves an object with the folder's own name.
+        return sorted(found - {""})
 
     def keys(self, prefix: str) -> list[str]:
         top = self._below(prefix)
@@ -118,7 +119,7 @@ class Bucket(Location):
             self._lease = None
 
     def require_holder(self, holder: str) -> None:
-        """The holder renews its lease here, so that nobody can take over before the write that follows."""
+        """Also renew the lease if this process holds it, so that no job takes over before the next write."""
         if not (self._lease and self._lease.holder == holder and self._lease.renew()):
             super().require_holder(holder)
 
@@ -140,7 +141,7 @@ class Bucket(Location):
         raise self.busy()
 
     def _put_as_multipart(self, key: str, value: bytes, etag: str) -> bool:
-        """Change the ETag of an object that was replaced by equal bytes: a multipart upload has another."""
+        """Write the same bytes again as a multipart upload, which gives the object a different ETag."""
         call = self._client.call
         upload = {"Key": key, "UploadId": call("create_multipart_upload", Key=key)["UploadId"]}
         part = {"PartNumber": 1, "ETag": call("upload_part", **upload, PartNumber=1, Body=value)["ETag"]}

@@ -1,4 +1,4 @@
-"""Requests to one S3 bucket through botocore, and their failures as messages that say what to do."""
+"""Send requests to one S3 bucket through botocore, and turn failures into messages that say what to do."""
 
 import os
 from collections.abc import Iterator
@@ -33,24 +33,28 @@ class Fetched:
 
 
 @dataclass(frozen=True)
-class Client:
-    """Raises FileNotFoundError for a missing key, ConditionFailed, and CacheError for all else."""
+class S3Client:
+    """Raises FileNotFoundError for a missing key, ConditionFailed for a failed condition, else CacheError."""
 
     bucket: str
 
     def call(self, method: str, **arguments: Any) -> dict[str, Any]:
-        with self._explaining() as s3:
+        with self._translating_errors() as s3:
             return dict(getattr(s3, method)(Bucket=self.bucket, **arguments))
 
     def fetch(self, key: str, **arguments: str) -> Fetched:
-        with self._explaining() as s3:
-            for _ in range(ATTEMPTS - 1):  # botocore repeats a request, but not a body that breaks off
+        with self._translating_errors() as s3:
+            # botocore retries a failed request, but not a response that breaks off.
+            for _ in range(ATTEMPTS - 1):
                 with suppress(exceptions.ResponseStreamingError, exceptions.IncompleteReadError):
                     return _fetch(s3, Bucket=self.bucket, Key=key, **arguments)
             return _fetch(s3, Bucket=self.bucket, Key=key, **arguments)
 
     def put_if(self, key: str, body: bytes, etag: str | None) -> str | None:
-        """Write if the object has this ETag (None: if there is no object). Gives the new ETag, or None."""
+        """Write only if the object has this ETag, or if `etag` is None and the object does not exist.
+
+        Return the new ETag, or None if the condition failed.
+        """
         condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
         try:
             return str(self.call("put_object", Key=key, Body=body, **condition)["ETag"])
@@ -58,7 +62,7 @@ class Client:
             return None
 
     def pages(self, prefix: str, **arguments: str) -> Iterator[dict[str, Any]]:
-        with self._explaining() as s3:
+        with self._translating_errors() as s3:
             yield from s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=prefix, **arguments
             )
@@ -68,7 +72,7 @@ class Client:
         return {each["Key"]: each for page in self.pages(prefix) for each in page.get("Contents", ())}
 
     @contextmanager
-    def _explaining(self) -> Iterator[Any]:
+    def _translating_errors(self) -> Iterator[Any]:
         where = f"s3://{self.bucket}"
         try:
             yield _connect(os.getpid())
@@ -102,8 +106,8 @@ def _advice(error: Exception) -> str:
 
 @cache
 def _connect(_process: int) -> Any:
-    """One client for each process: threads may share its connections, but a forked process may not."""
-    # With spare connections and short timeouts, renewing the lease does not wait until it has run out.
+    """Make one client for each process. Threads may share its connections, but a forked process may not."""
+    # Spare connections and short timeouts let the lease be renewed before it expires.
     config = botocore.config.Config(max_pool_connections=CONNECTIONS + 4, connect_timeout=5, read_timeout=15)
     try:
         return botocore.session.get_session().create_client("s3", config=config)
@@ -115,7 +119,7 @@ def _fetch(s3: Any, **arguments: str) -> Fetched:
     try:
         reply = s3.get_object(**arguments)
     except exceptions.ClientError as error:
-        if _code(error) == "InvalidRange":  # as any range of an empty object is
+        if _code(error) == "InvalidRange":  # S3 answers this for every range of an empty object.
             return Fetched(b"", "", 0)
         raise
     body = reply["Body"].read()

@@ -1,7 +1,7 @@
-"""The writer's lock on S3: a lease that its holder keeps rewriting, by conditional puts.
+"""The writer's lock on S3: a lease that its holder renews with conditional writes.
 
-No clocks are compared. A contender watches the object: if it changes the holder lives, and if it stays as it
-is for the lease's length the holder is dead.
+The clocks of different machines are never compared. Another job watches the lock object. If the object
+changes, its holder is alive. If it stays the same for the length of the lease, its holder is dead.
 """
 
 import json
@@ -15,32 +15,32 @@ from typing import Any
 from fsar.errors import CacheError
 from fsar.progress import say
 from fsar.stores.location import group_document
-from fsar.stores.s3_client import Client
+from fsar.stores.s3_client import S3Client
 
 SECONDS = 30.0
-_BEATS = 10
-"""Within the length of a lease."""
+_HEARTBEATS = 10
+"""How many times a lease is renewed within its length."""
 _WRONG_ETAG = f'"{"0" * 32}"'
 
 
 class Lease:
-    def __init__(self, client: Client, key: str, holder: str) -> None:
+    def __init__(self, client: S3Client, key: str, holder: str) -> None:
         self.holder = holder
         self._client, self._key = client, key
         self._etag: str | None = None
         self._writing = threading.Lock()
 
     def take(self) -> bool:
-        """False where another holder lives."""
-        self._etag, seen = self._look()
-        # Without a length it is a folder's lock, which came along when the cache was copied here.
+        """Take the lease, and test the server's conditional writes. Return False if another job has it."""
+        self._etag, seen = self._read_lock()
+        # A lock without `seconds` is the lock of a folder, which was copied here with the cache.
         if seen.get("holder") and (seconds := seen.get("seconds")):
-            say(f"The cache is locked. Watching for up to {seconds:g} s whether that job still runs.")
+            say(f"The cache is locked. Waiting up to {seconds:g} s to see whether that job still runs.")
             etag, end, over = self._etag, time.monotonic() + seconds, False
             while etag == self._etag and not over:
-                time.sleep(min(seconds / _BEATS, 1))
+                time.sleep(min(seconds / _HEARTBEATS, 1))
                 over = time.monotonic() > end
-                etag, seen = self._look()
+                etag, seen = self._read_lock()
             if etag != self._etag and seen.get("holder"):
                 return False
             self._etag = etag
@@ -56,34 +56,37 @@ class Lease:
         return True
 
     def renew(self) -> bool:
-        """Whether the lease is ours, and so stays ours for its whole length from now."""
+        """Extend the lease by its full length from now. Return False if another job has taken it."""
         return self._write(self.holder)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
+        """Renew the lease in a background thread, and release it when the block ends."""
         ended = threading.Event()
 
         def beat() -> None:
-            while not ended.wait(SECONDS / _BEATS):
+            while not ended.wait(SECONDS / _HEARTBEATS):
                 with suppress(CacheError):  # the connection may come back
                     if not self.renew():
                         return
 
-        heart = threading.Thread(target=beat, name="lease", daemon=True)
-        heart.start()
+        heartbeat = threading.Thread(target=beat, name="lease", daemon=True)
+        heartbeat.start()
         try:
             yield
         finally:
             ended.set()
-            heart.join()
-            with suppress(CacheError):  # then it runs out
+            heartbeat.join()
+            with suppress(CacheError):  # If this fails, the lease expires by itself.
                 self._write(None)
 
     def _write(self, holder: str | None) -> bool:
         with self._writing:
             if self._put(holder, self._etag):
                 return True
-            etag, seen = self._look()  # an earlier put may have landed, and its answer been lost
+            etag, seen = (
+                self._read_lock()
+            )  # An earlier write may have succeeded although its response was lost.
             return seen.get("holder") == self.holder and self._put(holder, etag)
 
     def _put(self, holder: str | None, over: str | None) -> bool:
@@ -92,7 +95,7 @@ class Lease:
         self._etag = etag or self._etag
         return etag is not None
 
-    def _look(self) -> tuple[str | None, dict[str, Any]]:
+    def _read_lock(self) -> tuple[str | None, dict[str, Any]]:
         try:
             found = self._client.fetch(self._key)
         except FileNotFoundError:
@@ -100,4 +103,5 @@ class Lease:
         try:
             return found.etag, dict(json.loads(found.body)["attributes"])
         except (ValueError, KeyError, TypeError):
-            return found.etag, {}  # nobody's: its last holder could not renew it either
+            # A corrupt lock is free, because its last holder could not renew it either.
+            return found.etag, {}

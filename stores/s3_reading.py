@@ -11,21 +11,21 @@ from urllib.parse import quote
 from fsar.errors import CacheError
 from fsar.progress import say
 from fsar.stores.location import Folder
-from fsar.stores.s3_client import Client, ConditionFailed, Fetched
+from fsar.stores.s3_client import ConditionFailed, Fetched, S3Client
 
 LEAVE_FREE = 5 * 10**9
-"""The bytes of the local disk that copies never take."""
+"""Local copies always leave this many bytes of the disk free."""
 _TAIL = 2**14
-"""Read on opening: a shard's index, or the whole of a small object."""
+"""The bytes read from the end of an object on opening. They hold a shard's index, or a whole small object."""
 _AHEAD = 4
-"""Read beyond a range: the checksum that follows a chunk."""
+"""The extra bytes read after a range. They hold the checksum that follows a chunk."""
 _LOCK = "lock"
 
 
 class RangedFile(RawIOBase):
-    """One version of an object. Reading a chunk of a shard takes two requests."""
+    """Reads one version of an object by range requests. Reading a chunk of a shard takes two requests."""
 
-    def __init__(self, client: Client, key: str, tail: Fetched | None = None) -> None:
+    def __init__(self, client: S3Client, key: str, tail: Fetched | None = None) -> None:
         self._client, self._key = client, key
         self._tail = tail or client.fetch(key, Range=f"bytes=-{_TAIL}")
         self._start, self._held = self._tail.size - len(self._tail.body), self._tail.body
@@ -60,16 +60,16 @@ class RangedFile(RawIOBase):
         return stop - start
 
 
-class Copies:
+class LocalCopies:
     """Local copies of a cache's shards, each at `KEY/ETAG` below `folder`. Processes may share them.
 
-    ETags come from one listing of each array, so a shard that is here costs no request. What is served is
-    never older than the last `refresh`, and a `zarr.json` never older than a shard served before it.
+    The ETags come from one listing of each array, so reading a local shard needs no request. No data is older
+    than the last `refresh`, and a `zarr.json` is never older than a shard that was read before it.
     """
 
-    def __init__(self, client: Client, prefix: str, folder: Path) -> None:
+    def __init__(self, client: S3Client, prefix: str, folder: Path) -> None:
         self._client, self._prefix, self._folder = client, prefix, Folder(folder)
-        self._said_full = False
+        self._warned_disk_full = False
         self.refresh()
 
     def refresh(self) -> None:
@@ -108,8 +108,8 @@ class Copies:
     def _download(self, key: str, listed: dict[str, Any]) -> RawIOBase:
         root = self._folder.root
         if self._folder.free_bytes() < listed["Size"] + LEAVE_FREE:
-            if not self._said_full:
-                self._said_full = True
+            if not self._warned_disk_full:
+                self._warned_disk_full = True
                 say(
                     f"The disk of {root} is nearly full, so the rest of the cache is read from S3 each time. "
                     "Make room, or set XDG_CACHE_HOME to a folder on a larger disk."
@@ -118,9 +118,9 @@ class Copies:
         (root / key).mkdir(parents=True, exist_ok=True)
         with (root / key / _LOCK).open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (root / _name(key, listed["ETag"])).exists():  # or another reader has just fetched it
+            if not (root / _name(key, listed["ETag"])).exists():  # Another reader may have just fetched it.
                 fetched = self._client.fetch(self._prefix + key)
-                self._remove((root / key).iterdir())  # older versions, and what a killed reader left
+                self._remove((root / key).iterdir())  # older versions, and files that a killed reader left
                 self._folder.put(_name(key, fetched.etag), fetched.body)
                 listed["ETag"] = fetched.etag
             return FileIO(root / _name(key, listed["ETag"]))

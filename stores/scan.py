@@ -1,4 +1,4 @@
-"""Go through a cache out of core: one dask task for each shard, and only a few shards in memory at once."""
+"""Process a cache out of core, with one dask task for each shard and only a few shards in memory at once."""
 
 import os
 from collections import defaultdict
@@ -13,18 +13,18 @@ from fsar.stores.schema import SHARD_ROWS
 
 _T = TypeVar("_T")
 _THREADS = (2, 8)
-"""The least, which keeps a disk busy, and the most, which bounds the memory."""
+"""The minimum keeps a disk busy, and the maximum limits the memory."""
 
 
 def scan(title: str, rows: Iterable[int], work: Callable[[list[int]], _T]) -> list[_T]:
-    """What `work` makes of each shard's share of `rows`, in order. It must keep its results small."""
+    """Call `work` on the rows of each shard, and return the results in order. The results must be small."""
     shards: defaultdict[int, list[int]] = defaultdict(list)
     for row in sorted(rows):
         shards[row // SHARD_ROWS].append(row)
     if not shards:
         return []
     count = min(max(os.cpu_count() or 1, _THREADS[0]), _THREADS[1])
-    # Our own threads, so that after a failure or Ctrl-C none is still at work when this returns.
+    # Use our own thread pool, so that no task is still running when this returns after an error or Ctrl-C.
     with Progress(title, sum(map(len, shards.values()))) as progress, ThreadPoolExecutor(count) as threads:
 
         def task(shard: int) -> _T:

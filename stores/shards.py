@@ -1,4 +1,4 @@
-"""Create arrays and write shards. What is written here counts only once it is committed.
+"""Create arrays and write shards. Readers see what is written here only after it is committed.
 
 Zarr encodes each object in memory, and `Location` stores it. Zarr is never given a path, in which it would
 read `::` and the like as the syntax of a URL.
@@ -16,18 +16,18 @@ from zarr.codecs import Crc32cCodec
 
 from fsar.stores.chunks import DamagedChunk, checksum, read_shard_bytes
 from fsar.stores.location import Location, group_document
-from fsar.stores.manifest import Layer, runs
+from fsar.stores.manifest import Layer, row_ranges
 from fsar.stores.schema import SHARD_ROWS, ArraySpec, chunk_key
 
 
-def lay_out(location: Location, layer: Layer, rows: int) -> None:
+def write_metadata(location: Location, layer: Layer, rows: int) -> None:
     """Write a layer's Zarr metadata for `rows` rows. Shards that exist stay as they are."""
-    for key, document in documents(layer, rows).items():
+    for key, document in metadata_documents(layer, rows).items():
         location.put(key, document)
 
 
-def documents(layer: Layer, rows: int) -> dict[str, bytes]:
-    """Each `zarr.json` of a layer by its key, the group's last."""
+def metadata_documents(layer: Layer, rows: int) -> dict[str, bytes]:
+    """Return each `zarr.json` of a layer by its key. The group's own document comes last."""
     arrays = {name: _InMemoryArray(spec, rows) for name, spec in layer.arrays.items()}
     arrays |= {name: _InMemoryArray(spec) for name, spec in layer.constants.items()}
     group = {f"{layer.path}/zarr.json": group_document(layer.settings)}
@@ -41,7 +41,7 @@ def write_shard(
     spec, shard = _stored_spec(location, f"{path}/{array}/zarr.json"), min(values) // SHARD_ROWS
     key, first = chunk_key(path, array, shard, len(spec.shape) + 1), shard * SHARD_ROWS
     encoder = _InMemoryArray(spec, SHARD_ROWS, read_shard_bytes(location, key) if keep_others else None)
-    for start, stop in runs(values):
+    for start, stop in row_ranges(values):
         encoder.array[start - first : stop - first] = np.stack([values[row] for row in range(start, stop)])
     location.put(key, encoder.data())
 
@@ -64,7 +64,7 @@ def _stored_spec(location: Location, key: str) -> ArraySpec:
 
 
 class _InMemoryArray:
-    """A Zarr array of `rows` rows in shards, or a constant. `data` is its first shard or its only chunk."""
+    """A Zarr array in memory, of `rows` rows or a constant. `data` is its first shard or its only chunk."""
 
     def __init__(self, spec: ArraySpec, rows: int | None = None, data: bytes | None = None) -> None:
         shape = spec.shape
@@ -75,7 +75,8 @@ class _InMemoryArray:
             chunks=shape if rows is None else (1, *shape),
             shards=None if rows is None else (SHARD_ROWS, *shape),
             dtype=spec.dtype,
-            compressors=Crc32cCodec(),  # no compression: features barely shrink, and read far faster without
+            # No compression: features barely shrink, and are read far faster without it.
+            compressors=Crc32cCodec(),
             chunk_key_encoding={"name": "default", "separator": "."},
             # Zarr would leave out a chunk of zeros, which we could not tell from a lost one.
             config={"write_empty_chunks": True},

@@ -1,37 +1,40 @@
-"""Keep the splits of a user's own data apart, by content and not by name."""
+"""Keep the same footage out of two splits of a user's own data. Clips are compared by content."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from fsar.errors import FsarError
-from fsar.stores.groups import connected, shared_footage
+from fsar.stores.groups import connected_components, shared_footage
 from fsar.stores.manifest import Manifest, Row
 from fsar.stores.rows import RowMatch
 
 
 def inherited_splits(manifest: Manifest, matches: Sequence[RowMatch]) -> dict[str, str]:
-    """For each listed class, the split in which the cache holds most of its clips, under any name."""
+    """Return the split that holds most clips of each listed class in the cache, under any class name."""
     votes: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for match in matches:
-        if match.unchanged and match.place is not None:
-            votes[match.label][manifest.rows[match.place].split] += 1
+        if match.unchanged and match.index is not None:
+            votes[match.label][manifest.rows[match.index].split] += 1
     return {label: counts.most_common(1)[0][0] for label, counts in votes.items()}
 
 
 def leaks(matches: Sequence[RowMatch]) -> list[tuple[Row, Row]]:
-    """Pairs of clips that share footage and are in two splits."""
+    """Return the pairs of clips that share footage and are in different splits."""
     rows = [match.row for match in matches]
     return [(rows[a], rows[b]) for a, b in shared_footage(rows) if rows[a].split != rows[b].split]
 
 
 def joint_splits(matches: Sequence[RowMatch], known: Mapping[str, str], ways: int) -> dict[str, str]:
-    """One split for all classes that share footage with each other.
+    """Choose one split for each set of classes that share footage.
 
-    It is the `known` split of one of them, or else train, or test if fewer than `ways` classes remain for it.
+    It is the `known` split of one of these classes. Otherwise it is train, or test if fewer than `ways` other
+    classes would be left for testing.
     """
     rows = [match.row for match in matches]
     names = {match.row.label: match.label for match in matches}
-    sets = connected(max(names) + 1, ((rows[a].label, rows[b].label) for a, b in shared_footage(rows)))
+    sets = connected_components(
+        max(names) + 1, ((rows[a].label, rows[b].label) for a, b in shared_footage(rows))
+    )
     sizes = Counter(sets)
     linked = {name: sets[label] for label, name in names.items() if sizes[sets[label]] > 1}
     settled = {number: known[name] for name, number in linked.items() if name in known}

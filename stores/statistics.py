@@ -1,4 +1,4 @@
-"""How well a cache's points were tracked, by class. Each shard is reduced to a few numbers for each video."""
+"""Statistics of a cache's point tracks, by class. Each shard is reduced to a few numbers for each video."""
 
 from typing import Any
 
@@ -7,31 +7,33 @@ from numpy.typing import NDArray
 
 from fsar.errors import UsageError
 from fsar.stores.cache import Cache
-from fsar.stores.chunks import read_sound_shard
+from fsar.stores.chunks import read_intact_shard
 from fsar.stores.listing import SPLITS
 from fsar.stores.scan import scan
 
-LEAST_FOLLOWED = 0.1
-"""Tracking failed where a smaller share of the steps between cached frames is seen at both ends."""
+MIN_TRACKED_FRACTION = 0.1
+"""Tracking has failed if points are visible at both ends of less than this fraction of all steps."""
 _STILL = 1e-5
 _MEANS = ("visible", "motion", "clusters", "fewest_points", "most_points", "narrowest", "widest")
 
 
 def track_statistics(cache: Cache, layer: str = "motion") -> dict[str, Any]:
-    """Means over the videos of each class and over all, and the videos whose tracking failed.
+    """Return the means for each class and over all videos, and the videos whose tracking failed.
 
-    `visible` is the share of points that are seen. `motion` is a point's step between two cached frames in
-    which it is seen, as a share of the frame's side. Of a video's clusters, the least and greatest number
-    of points are given, and the least and greatest radius, again as a share of the side.
+    `visible` is the fraction of points that are visible. `motion` is the distance that a visible point moves
+    between two cached frames, as a fraction of the frame's side. `fewest_points` and `most_points` are the
+    sizes of a video's smallest and largest cluster. `narrowest` and `widest` are the smallest and largest
+    radius of a cluster, again as a fraction of the side.
     """
     held = cache.layer(layer)
     if held.name.kind != "motion":
-        raise UsageError(f"--stats reads a motion layer, and {layer} is none. Choose from {_choices(cache)}.")
+        choices = ", ".join(name for name, each in cache.layers.items() if each.name.kind == "motion")
+        raise UsageError(f"--stats reads a motion layer, and {layer} is not one. Choose from {choices}.")
 
     def measure(rows: list[int]) -> dict[str, NDArray[Any]]:
         arrays = ("tracks", "visible", "cluster")
         return _measure(
-            *(read_sound_shard(cache.location, held.path, a, held.arrays[a], rows) for a in arrays)
+            *(read_intact_shard(cache.location, held.path, a, held.arrays[a], rows) for a in arrays)
         )
 
     rows, listed = cache.rows(None, [layer]), cache.manifest.rows
@@ -61,23 +63,19 @@ def track_statistics(cache: Cache, layer: str = "motion") -> dict[str, Any]:
     }
 
 
-def _choices(cache: Cache) -> str:
-    return ", ".join(name for name, layer in cache.layers.items() if layer.name.kind == "motion")
-
-
 def _measure(
     tracks: NDArray[np.float32], visible: NDArray[np.bool_], cluster: NDArray[Any]
 ) -> dict[str, NDArray[Any]]:
-    """Tracks (V, T, M, 2), visibility (V, T, M) and clusters (V, M) to values (V,); NaN where unknown."""
-    followed = visible[:, 1:] & visible[:, :-1]
+    """Reduce tracks (V, T, M, 2), visibility (V, T, M) and clusters (V, M) to values (V,); NaN if unknown."""
+    tracked = visible[:, 1:] & visible[:, :-1]
     with np.errstate(invalid="ignore", over="ignore"):
         moves = np.diff(tracks, axis=1)
-        steps = np.where(followed, np.hypot(moves[..., 0], moves[..., 1]) / 2, 0)
-        motion = steps.sum((1, 2), np.float64) / followed.sum((1, 2))
+        steps = np.where(tracked, np.hypot(moves[..., 0], moves[..., 1]) / 2, 0)
+        motion = steps.sum((1, 2), np.float64) / tracked.sum((1, 2))
         clusters = _cluster_sizes(tracks, visible, cluster)
     faults = {
         "its tracks are not finite": ~np.isfinite(tracks).all((1, 2, 3)),
-        "nearly all of its points are lost": followed.mean((1, 2)) < LEAST_FOLLOWED,
+        "nearly all of its points are lost": tracked.mean((1, 2)) < MIN_TRACKED_FRACTION,
         "none of its points moves": steps.max((1, 2)) < _STILL,
     }
     return {
@@ -91,14 +89,14 @@ def _measure(
 def _cluster_sizes(
     tracks: NDArray[np.float32], visible: NDArray[np.bool_], cluster: NDArray[Any]
 ) -> dict[str, NDArray[Any]]:
-    """A radius is the root mean square distance of a cluster's visible points from their frame's mean."""
+    """A cluster's radius is the RMS distance of its visible points from their mean in each frame."""
     order = np.argsort(cluster, axis=1)
     grouped = np.take_along_axis(cluster, order, 1)
-    starts = np.flatnonzero(np.diff(grouped, prepend=grouped[:, :1] - 1))  # of each cluster, among all points
-    videos = np.flatnonzero(starts % cluster.shape[1] == 0)  # of each video, among all clusters
+    starts = np.flatnonzero(np.diff(grouped, prepend=grouped[:, :1] - 1))  # each cluster's first point
+    videos = np.flatnonzero(starts % cluster.shape[1] == 0)  # each video's first cluster
 
     def summed(values: NDArray[Any]) -> NDArray[np.float64]:
-        """(V, T, M) to (clusters, T), over the visible points."""
+        """Sum values (V, T, M) over the visible points of each cluster, giving (clusters, T)."""
         by_point = np.where(visible, values, 0).swapaxes(1, 2)[np.arange(len(order))[:, None], order]
         return np.add.reduceat(by_point.reshape(cluster.size, -1), starts, dtype=np.float64)
 

@@ -1,4 +1,4 @@
-"""Check every committed byte of a cache, and leave what is damaged for the next extraction."""
+"""Check every committed byte of a cache, and mark damaged values for the next extraction."""
 
 import json
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from fsar.stores.location import Location, locate
 from fsar.stores.manifest import INDEX, Layer, Manifest, read_index
 from fsar.stores.scan import scan
 from fsar.stores.schema import FORMAT, SHARD_ROWS, chunk_key, row_bytes
-from fsar.stores.shards import documents
+from fsar.stores.shards import metadata_documents
 from fsar.stores.writer import ROOT_DOCUMENT, open_writer
 
 _ROOT = "zarr.json"
@@ -24,7 +24,7 @@ _NOT_FINITE = "it holds values that are not finite"
 
 @dataclass(frozen=True, kw_only=True)
 class Damage:
-    """Of one video's chunk (`row`, `id`), of a `constant`, or else of Zarr's metadata."""
+    """Damage to one video's chunk (`row` and `id` are set), to a `constant`, or else to Zarr's metadata."""
 
     key: str
     """The object, relative to the cache."""
@@ -37,25 +37,25 @@ class Damage:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class VerifyReport:
     cache: str
     videos: int
     bytes: int
     damage: list[Damage]
     repaired: bool
-    """The metadata is mended, and the damaged values are left for the next extraction."""
+    """Whether the metadata was rewritten and the damaged values were marked for the next extraction."""
     next_commands: list[str]
-    """The extractions that restore them."""
+    """The `fsar extract` commands that restore the damaged values."""
     complete: bool
 
 
-def verify(cache: str | Path, *, repair: bool = False) -> Verdict:
-    """Without `repair` nothing is written, and an extraction may run meanwhile."""
+def verify(cache: str | Path, *, repair: bool = False) -> VerifyReport:
+    """Check a cache. Without `repair` nothing is written, so an extraction may run at the same time."""
     location = locate(cache)
     damage = list(_check_root(location))
     manifest = read_index(location) if damage else open_cache(cache, keep_copy=False).manifest
     if not repair:
-        return _verdict(location, manifest, damage + _check(location, manifest), repaired=False)
+        return _report(location, manifest, damage + _check(location, manifest), repaired=False)
     if damage:
         location.put(_ROOT, ROOT_DOCUMENT)
     with open_writer(location) as writer:
@@ -67,15 +67,15 @@ def verify(cache: str | Path, *, repair: bool = False) -> Verdict:
                     layers[each.layer].forget([each.row])
                 elif each.layer and each.constant:
                     del layers[each.layer].constants[each.constant]
-            writer.save()  # which writes all metadata anew
-        return _verdict(location, writer.manifest, damage, repaired=bool(damage))
+            writer.save()  # This also rewrites all metadata.
+        return _report(location, writer.manifest, damage, repaired=bool(damage))
 
 
-def _verdict(location: Location, manifest: Manifest, damage: list[Damage], *, repaired: bool) -> Verdict:
+def _report(location: Location, manifest: Manifest, damage: list[Damage], *, repaired: bool) -> VerifyReport:
     cache, layers = Cache(location, manifest), manifest.every_layer()
     lost = {each.layer for each in damage if each.id or each.constant}
     variants = {layer.name.variant or "" for layer in layers if layer.path in lost}
-    return Verdict(
+    return VerifyReport(
         cache=location.url,
         videos=len(manifest.held()),
         bytes=sum(len(layer.written) * row_bytes(layer.arrays) for layer in layers),
@@ -103,9 +103,9 @@ def _check(location: Location, manifest: Manifest) -> list[Damage]:
 
 
 def _check_root(location: Location) -> Iterator[Damage]:
-    """A root is damaged where it is neither ours nor a later format's, and our index lies beside it."""
+    """Report a root `zarr.json` that is of neither this format nor a later one, if an index is beside it."""
     found = location.get(_ROOT)
-    if _meaning(found) == _meaning(ROOT_DOCUMENT):
+    if _parse_metadata(found) == _parse_metadata(ROOT_DOCUMENT):
         return
     try:
         root = location.attributes(_ROOT) or {}
@@ -117,9 +117,9 @@ def _check_root(location: Location) -> Iterator[Damage]:
 
 
 def _check_metadata(location: Location, layer: Layer, rows: int) -> Iterator[Damage]:
-    for key, expected in documents(layer, rows).items():
+    for key, expected in metadata_documents(layer, rows).items():
         found = location.get(key)
-        if _meaning(found) != _meaning(expected):
+        if _parse_metadata(found) != _parse_metadata(expected):
             yield Damage(key=key, reason=_metadata_fault(found), layer=layer.path)
 
 
@@ -127,8 +127,8 @@ def _metadata_fault(found: bytes | None) -> str:
     return "the Zarr metadata is " + ("missing" if found is None else "not what the index says")
 
 
-def _meaning(document: bytes | None) -> object:
-    """What Zarr makes of a `zarr.json`, however its version spelt it. None where it makes nothing."""
+def _parse_metadata(document: bytes | None) -> object:
+    """Parse a `zarr.json` into a form that is the same for all Zarr versions, or None if it is invalid."""
     try:
         value = json.loads(document or "")
         if value["node_type"] == "group":

@@ -1,4 +1,4 @@
-"""The one process that may change a cache's index: it plans layers, commits shards and ends a `--redo`."""
+"""The only process that may change a cache's index. It adds layers, commits shards and ends a `--redo`."""
 
 import errno
 import re
@@ -17,26 +17,26 @@ from fsar.stores.json_checksum import add_checksum
 from fsar.stores.location import Location, group_document
 from fsar.stores.manifest import INDEX, JOURNAL, STAGING, Commit, Layer, Manifest, read_manifest
 from fsar.stores.schema import FORMAT, ArraySpec
-from fsar.stores.shards import lay_out
+from fsar.stores.shards import write_metadata
 
 ROOT_DOCUMENT = group_document({"kind": "fsar-cache", "format": FORMAT})
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR)
 _DRAFT = re.compile(rf"[0-9a-f]{{32}}{re.escape(PARTIAL)}$")
-"""How a writer names a file until it is whole. A user's own `.partial` is not ours to delete."""
+"""The name of a file that a writer has not finished. A user's own `.partial` files must not be deleted."""
 
 
 @contextmanager
 def open_writer(location: Location) -> Iterator["CacheWriter"]:
-    """Lock a cache, making it if there is none, and clear up after a writer that died."""
+    """Lock a cache, create it if it does not exist, and clean up after a writer that died."""
     try:
         _require_cache(location)
         holder = uuid.uuid4().hex
         with location.lock(holder):
             writer = CacheWriter(location, read_manifest(location) or Manifest(), holder)
-            writer.clear_up()
+            writer.clean_up()
             yield writer
     except OSError as error:
-        if error.errno in _UNWRITABLE and _concerns(location, error):
+        if error.errno in _UNWRITABLE and _is_about_cache(location, error):
             raise CacheError(
                 f"A cache cannot be written at {location} ({error.strerror}: {error.filename}). Name a "
                 "folder that you may write to."
@@ -49,14 +49,14 @@ def open_writer(location: Location) -> Iterator["CacheWriter"]:
         ) from error
 
 
-def _concerns(location: Location, error: OSError) -> bool:
-    """Whether it is of a file in the cache, or of a folder on the way to it."""
+def _is_about_cache(location: Location, error: OSError) -> bool:
+    """Return whether the error is about a file in the cache, or about one of the cache's parent folders."""
     cache, file = Path(location.url), Path(str(error.filename))
     return file.is_relative_to(cache) or file in cache.parents
 
 
 def _require_cache(location: Location) -> None:
-    if location.get("zarr.json") is None and not _foreign(location):
+    if location.get("zarr.json") is None and not _has_other_files(location):
         location.put("zarr.json", ROOT_DOCUMENT)
     if (location.attributes("zarr.json") or {}).get("kind") != "fsar-cache":
         raise CacheError(
@@ -64,7 +64,7 @@ def _require_cache(location: Location) -> None:
         )
 
 
-def _foreign(location: Location) -> bool:
+def _has_other_files(location: Location) -> bool:
     return any(
         not name.startswith(".") and not _DRAFT.search(name) and name != "lost+found"
         for name in location.children("")
@@ -89,7 +89,7 @@ class CacheWriter:
     def add_layer(
         self, name: str, settings: Mapping[str, Any], arrays: Mapping[str, ArraySpec], *, staged: bool = False
     ) -> Layer:
-        """Start an empty layer. If `staged`, or where `name` holds values, it waits for `promote`."""
+        """Add an empty layer. If `staged`, or if `name` holds values, it is used only after `promote`."""
         manifest = self.manifest
         replaces = staged or (name in manifest.layers and bool(manifest.layers[name].written))
         if name in manifest.unknown:
@@ -99,7 +99,7 @@ class CacheWriter:
             )
         discarded = [manifest.staged.pop(name, None), None if replaces else manifest.layers.pop(name, None)]
         if any(discarded):
-            self.save()  # before their objects go
+            self.save()  # Remove the layers from the index before their files are deleted.
         layer = Layer(
             path=f"{STAGING}/{name}" if replaces else name, settings=dict(settings), arrays=dict(arrays)
         )
@@ -108,13 +108,13 @@ class CacheWriter:
         return layer
 
     def save(self) -> None:
-        """Write the index, which takes in the journal, and size every array to its rows."""
+        """Write the index, which replaces the journal, and resize every array to the number of rows."""
         self.location.require_holder(self.holder)
         self.manifest.generation += 1
         self.location.put(INDEX, add_checksum(group_document(self.manifest.to_json()), depth=2))
         self.location.delete(JOURNAL)
         for layer in self.manifest.every_layer():
-            lay_out(self.location, layer, len(self.manifest.rows))
+            write_metadata(self.location, layer, len(self.manifest.rows))
 
     def commit(self, commit: Commit) -> None:
         self.location.require_holder(self.holder)
@@ -123,14 +123,14 @@ class CacheWriter:
         self.manifest.apply(commit)
 
     def promote(self, names: list[str]) -> None:
-        """Put finished staged layers in the place of the old ones, all in one step."""
+        """Replace the old layers with the finished staged ones, in one atomic step."""
         for name in names:
             self.manifest.layers[name] = replace(self.manifest.staged.pop(name), redone=True)
         self.save()
-        self._move_home()
+        self._move_promoted()
 
     def drop(self, names: Sequence[str]) -> list[str]:
-        """Delete layers, with their views and any unfinished `--redo`. Gives the names of all that went."""
+        """Delete layers, with their views and any unfinished `--redo`. Return the names of all these."""
         tables = self.manifest.layers, self.manifest.staged, self.manifest.unknown
         present = list(dict.fromkeys(name for table in tables for name in table))
         if absent := [name for name in names if name not in present]:
@@ -140,27 +140,29 @@ class CacheWriter:
             )
         gone = [name for name in present if name in names or name.partition("@")[0] in names]
         paths = [table.pop(name).path for table in tables for name in gone if name in table]
-        self.save()  # before their objects go
+        self.save()  # Remove the layers from the index before their files are deleted.
         for path in paths:
             self.location.delete(path)
         return gone
 
-    def clear_up(self) -> None:
-        self._move_home()
+    def clean_up(self) -> None:
+        self._move_promoted()
         for key in self.location.keys(""):
             if _DRAFT.search(key):
                 self.location.delete(key)
 
-    def _move_home(self) -> None:
-        """Copy promoted layers to their own paths. Until that is whole, readers use the staged copy."""
-        away = {name: layer for name, layer in self.manifest.layers.items() if layer.path != name}
-        for name, layer in away.items():
-            self.location.delete(f"{name}/zarr.json")  # first, which tells readers of the old layer
+    def _move_promoted(self) -> None:
+        """Copy promoted layers to their final paths. Until then, readers use the staged copy."""
+        promoted = {name: layer for name, layer in self.manifest.layers.items() if layer.path != name}
+        for name, layer in promoted.items():
+            # Delete this first, so that readers of the old layer notice the change.
+            self.location.delete(f"{name}/zarr.json")
             self.location.delete(name)
             self._copy(layer.path, name)
             layer.path = name
-            self.location.put(f"{name}/zarr.json", group_document(layer.settings))  # last, as it went first
-        if away:
+            # Write this last, when the layer is complete.
+            self.location.put(f"{name}/zarr.json", group_document(layer.settings))
+        if promoted:
             self.save()
         for name in self.location.children(STAGING):
             if name not in self.manifest.staged:

@@ -20,20 +20,25 @@ def _choice(name: str, help: str) -> Callable[[Any], Any]:
 
 model_options = options(
     click.option(
-        "--frames", type=int, metavar="N", help="Frames cached of each video, 4 to 64.  [default: 8]"
+        "--frames",
+        type=int,
+        metavar="N",
+        help="Cache this many frames of each video, from 4 to 64.  [default: 8]",
     ),
-    click.option("--dino", metavar="NAME", help="Any DINOv2 or DINOv3, by its hub name or its folder."),
+    click.option(
+        "--dino", metavar="NAME", help="Use this DINOv2 or DINOv3 model, given by hub name or folder."
+    ),
     click.option(
         "--clip",
         metavar="NAME",
-        help="ViT-B/16, ViT-B/32, RN50, or any open_clip model by its hub name or its folder.",
+        help="Use this image-text model: ViT-B/16, ViT-B/32, RN50, or an open_clip hub name or folder.",
     ),
-    click.option("--clip-weights", type=_PATH, help="A file of other weights for that CLIP model."),
+    click.option("--clip-weights", type=_PATH, help="Load the CLIP model's weights from this file."),
     click.option(
         "--prompt",
         multiple=True,
         metavar="TEXT",
-        help="A template for the class names, such as 'a video of {}'. May be repeated.",
+        help="Put the class names into this template, such as 'a video of {}'. It may be repeated.",
     ),
     click.option(
         "--video-model",
@@ -44,30 +49,36 @@ model_options = options(
         "--encoder",
         multiple=True,
         metavar="FILE.py:Class",
-        help="Also run an encoder of your own. May be repeated.",
+        help="Also run an encoder of your own. It may be repeated.",
     ),
     click.option(
         "--tracker",
         metavar="NAME",
-        help="cotracker, flow (optical flow, for CPUs), or your own as FILE.py:Class.",
+        help="Track points with cotracker, flow (optical flow, for CPUs), or your own as FILE.py:Class.",
     ),
-    click.option("--tracker-weights", type=_PATH, help="A file of weights for the tracker."),
-    click.option("--points", type=int, help="The number of points that are tracked in each video."),
-    click.option("--clusters", type=int, help="The number of clusters among which the points are shared."),
+    click.option("--tracker-weights", type=_PATH, help="Load the tracker's weights from this file."),
+    click.option("--points", type=int, help="Track this many points in each video."),
+    click.option("--clusters", type=int, help="Sample the points from this many clusters of patches."),
 )
 
 
 @click.command("extract", cls=Command)
 @click.argument("dataset", type=click.Choice(list(DATASETS)), metavar="DATASET")
-@click.option("--data", type=_PATH, help="The videos' folder, or the CSV file.  [default: data/DATASET]")
-@click.option("--cache", metavar="DIR", help="A folder or an s3:// address.  [default: stores/DATASET]")
+@click.option(
+    "--data", type=_PATH, help="Read the videos from this folder or CSV file.  [default: data/DATASET]"
+)
+@click.option(
+    "--cache",
+    metavar="DIR",
+    help="Write the cache to this folder or s3:// address.  [default: stores/DATASET]",
+)
 @click.option(
     "--preset",
     type=click.Choice(list(PRESETS)),
     default="paper",
-    help="paper for a GPU (the default), lite for a CPU.",
+    help="Start from these settings: paper is for a GPU, and lite is for a CPU.  [default: paper]",
 )
-@click.option("--splits", type=_PATH, help="A folder of split lists to use in place of the official ones.")
+@click.option("--splits", type=_PATH, help="Use the split lists in this folder instead of the official ones.")
 @click.option(
     "--as-split", type=click.Choice(SPLITS), help="Put every class of a folder or CSV file in this split."
 )
@@ -75,53 +86,67 @@ model_options = options(
     "--column",
     multiple=True,
     metavar="FIELD=HEADING",
-    help="Which column of a CSV file holds a field, as in start=onset; ignore=HEADING passes over one.",
+    help="Say which column of a CSV file holds a field, as in start=onset. ignore=HEADING skips a column.",
 )
 @click.option(
-    "--seed", type=click.IntRange(0), default=0, help="Splits the classes where the data has no splits."
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    help="Split the classes with this seed if the data has no splits.",
 )
-@click.option("--allow-missing", is_flag=True, help="Go on without the videos that are missing or fail.")
-@click.option("--dry-run", is_flag=True, help="Show what is found and how large the cache will be.")
+@click.option("--allow-missing", is_flag=True, help="Continue without the videos that are missing or fail.")
+@click.option("--dry-run", is_flag=True, help="Only show the videos found and the cache's future size.")
 @click.option(
-    "--redo", multiple=True, metavar="LAYER", help="Replace a layer, such as appearance, motion or clip."
+    "--redo",
+    multiple=True,
+    metavar="LAYER",
+    help="Extract this layer again, such as appearance, motion or clip.",
 )
-@click.option("--variant", metavar="NAME", help="Keep the layers that differ from the cache's as LAYER.NAME.")
-@click.option("--views", type=int, help="Augmented views to cache of each training video.")
+@click.option(
+    "--variant", metavar="NAME", help="Add layers with other settings as LAYER.NAME, beside the old ones."
+)
+@click.option("--views", type=int, help="Cache this many augmented views of each training video.")
 @model_options
 @click.option(
     "--clip-tokens",
     type=int,
     metavar="K",
-    help="Cache the tokens ahead of CLIP's last K blocks, to tune them.",
+    help="Cache the input tokens of CLIP's last K blocks, so that these blocks can be fine-tuned.",
 )
 @_choice("clip_crop", "Crop frames as the papers do, or as the model does.  [default: papers for OpenAI's]")
-@_choice("tracker_precision", "The precision in which CoTracker computes.  [default: float32]")
+@_choice("tracker_precision", "Run CoTracker in this precision.  [default: float32]")
 @click.option(
-    "--tracks-from", type=_PATH, help="A folder of Trokens' published tracks, in place of tracking."
+    "--tracks-from", type=_PATH, help="Read Trokens' published tracks from this folder instead of tracking."
 )
-@_choice("sampling", "Where the points start.")
-@_choice("clustering", "How the patches are clustered.")
-@_choice("seeding", "The frame in which a cluster's points start.")
-@_choice("decoder", "The video library.")
-@_choice("precision", "Of DINOv2 and CLIP.  [default: the cache's, or by the hardware]")
-@_choice("storage", "Of the patches; int8 takes half the bytes.")
+@_choice("sampling", "Sample the points from clusters of patches (semantic), or on a grid.")
+@_choice("clustering", "Cluster the patches by k-means, or by bipartite token merging.")
+@_choice("seeding", "Start a cluster's points in the frame where it is largest, or where it first appears.")
+@_choice("decoder", "Decode the videos with this library.")
+@_choice("precision", "Run the encoders in this precision.  [default: the cache's, or by the hardware]")
+@_choice("storage", "Store the patch features in this type. int8 takes half the space.")
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 1e6, min_open=True),
     default=60.0,
-    help="Seconds that a video may stall the decoder.  [default: 60]",
+    help="Fail a video after this many seconds without progress in decoding.  [default: 60]",
 )
-@click.option("--device", help="cpu, cuda or cuda:N.  [default: by the hardware]")
+@click.option("--device", help="Run the models on cpu, cuda or cuda:N.  [default: by the hardware]")
 @click.option(
-    "--ray/--no-ray", default=None, help="Run on Ray.  [default: with several GPUs, or RAY_ADDRESS]"
+    "--ray/--no-ray",
+    default=None,
+    help="Run on Ray, or in one process.  [default: Ray with several GPUs, or RAY_ADDRESS]",
 )
-@click.option("--workers", type=int, help="Ray actors.  [default: as many as the cluster holds]")
+@click.option(
+    "--workers", type=int, help="Use this many Ray workers.  [default: as many as the cluster holds]"
+)
 @click.option(
     "--gpus-per-worker",
     type=click.FloatRange(0, 1),
-    help="A share of a GPU for each actor; 0 for CPU actors.",
+    help="Give each Ray worker this fraction of a GPU. With 0, the workers use only CPUs.",
 )
-@click.option("--cpus-per-worker", type=click.FloatRange(0, min_open=True), help="Cores for each actor.")
+@click.option(
+    "--cpus-per-worker", type=click.FloatRange(0, min_open=True), help="Give each Ray worker this many cores."
+)
 @json_option
 def extract_command(
     dataset: str,
@@ -134,8 +159,8 @@ def extract_command(
 ) -> None:
     """Run the frozen models over a data set, and cache their features.
 
-    DATASET is hmdb51, ucf101, kinetics, ssv2, ssv2-small, finegym, folder or csv. The same command again
-    does only what is left.
+    DATASET is hmdb51, ucf101, kinetics, ssv2, ssv2-small, finegym, folder or csv. Run the same command
+    again to resume: only what is missing is extracted.
     """
     from fsar.jobs.extract import run as job
     from fsar.jobs.extract.flags import prepare
@@ -144,22 +169,22 @@ def extract_command(
     cache = cache or f"stores/{dataset}"
     listing, settings, job_options = prepare(dataset, data or Path("data", dataset), cache, preset, flags)
     if dry_run:
-        found = job.survey(listing, settings)
-        return print_json(found) if as_json else _show_survey(found, listing.examples_missing, cache)
+        found = job.dry_run_summary(listing, settings)
+        return print_json(found) if as_json else _show_dry_run(found, listing.examples_missing, cache)
 
     from fsar.hardware import keep_freed_memory
 
     keep_freed_memory()
     result = job.extract(listing, cache, settings, job_options)
     if result.failed:
-        say(f"Left out, since they failed:\n{result.failures()}")
+        say(f"These videos failed and were left out:\n{result.failures()}")
     if as_json:
         failed = [{"id": video, "reason": reason} for video, reason in result.failed.items()]
         return print_json(vars(result) | {"failed": failed})
     return echo(f"{result.cache} holds {result.videos} videos; {result.extracted} were extracted now.")
 
 
-def _show_survey(found: dict[str, Any], examples: Any, cache: str) -> None:
+def _show_dry_run(found: dict[str, Any], examples: Any, cache: str) -> None:
     from rich.filesize import decimal
 
     from fsar.stores.location import locate

@@ -1,6 +1,7 @@
-"""Videos in, their arrays out, with decoding and the CPU's share of the work overlapped with the models.
+"""Turn videos into features, while overlapping decoding and other CPU work with the models.
 
-Batches pass through several lanes at once: some decode, or track on the CPU, while another has the models.
+Each batch runs in a thread of its own. While one thread runs the models, the others decode videos or track
+points on the CPU.
 """
 
 import threading
@@ -25,7 +26,7 @@ from fsar.stores.listing import Source
 from fsar.stores.schema import LayerName
 
 _GPU_BATCH = 4
-_MOST_LANES = 8
+_MAX_THREADS = 8
 _BATCHES_AHEAD = 16
 
 VideoFeatures = dict[LayerName, Arrays]
@@ -43,7 +44,10 @@ class VideoRequest:
 
 
 class BatchRunner:
-    """Several threads may use one at once. `videos` is how many it will be given in all."""
+    """Extracts features in batches.
+
+    Several threads may share one runner. `videos` is the total number of videos that it will be given.
+    """
 
     def __init__(
         self, extractor: Extractor, *, videos: int, timeout: float = 60.0, cores: int | None = None
@@ -51,26 +55,28 @@ class BatchRunner:
         self._extractor, self._timeout = extractor, timeout
         settings, cores = extractor.spec.settings, cores or torch.get_num_threads()
         if extractor.device.type == "cpu":
-            # Cores do more with a video each than with a share of one, but CoTracker lacks the memory.
+            # On a CPU, one video for each core is faster than all cores on one video. CoTracker needs too
+            # much memory for that.
             light = not extractor.spec.tracker_type.on_device or settings.tracks_from
-            at_once = max(min(cores, videos, _MOST_LANES), 1) if light else 1
-            self._batch, lanes, threads = 1, max(at_once, 2), max(cores // at_once, 1)
+            parallel_models = max(min(cores, videos, _MAX_THREADS), 1) if light else 1
+            self._batch, pool_size, threads = 1, max(parallel_models, 2), max(cores // parallel_models, 1)
         else:
-            at_once, self._batch, lanes, threads = 1, _GPU_BATCH, min(max(cores, 2), _MOST_LANES), 1
-        self._models = threading.Semaphore(at_once)
-        self._lane = threading.local()
+            parallel_models = threads = 1
+            self._batch, pool_size = _GPU_BATCH, min(max(cores, 2), _MAX_THREADS)
+        self._models = threading.Semaphore(parallel_models)
+        self._thread_state = threading.local()
         self._decoders: list[IsolatedDecoder] = []
-        self._lanes = ThreadPoolExecutor(lanes, "lane", self._open_lane, (threads,))
+        self._executor = ThreadPoolExecutor(pool_size, "batch", self._start_thread, (threads,))
         self._closed = False
-        self._borrowed = ExitStack()
-        self._borrowed.enter_context(thread_counts_borrowed())
+        self._restore_threads = ExitStack()
+        self._restore_threads.enter_context(thread_counts_borrowed())
 
-    def extract(self, orders: Iterable[VideoRequest]) -> Iterator[VideoFeatures | VideoError]:
-        """Each order's arrays, or why it has none, in order. Few are held at a time."""
-        waiting = iter(orders)
+    def extract(self, requests: Iterable[VideoRequest]) -> Iterator[VideoFeatures | VideoError]:
+        """Yield each video's features or its error, in order. Only a few videos are in memory at a time."""
+        waiting = iter(requests)
         queue: deque[Future[list[VideoFeatures | VideoError]]] = deque()
         while batch := list(islice(waiting, self._batch)):
-            queue.append(self._lanes.submit(self._extract, batch))
+            queue.append(self._executor.submit(self._extract, batch))
             if len(queue) > _BATCHES_AHEAD:
                 yield from queue.popleft().result()
         while queue:
@@ -81,60 +87,61 @@ class BatchRunner:
             with self._models:
                 return self._extractor.constant(name, prompts)
 
-        return self._lanes.submit(compute).result()
+        return self._executor.submit(compute).result()
 
     def close(self) -> None:
-        """Stop the decoders now, and the batches in flight at their next step."""
+        """Stop the decoders now, and stop the running batches at their next step."""
         self._closed = True
-        self._lanes.shutdown(wait=False, cancel_futures=True)
-        # One video can keep a model busy for minutes on a CPU, so a lane stops at the model's next layer.
-        with self._borrowed, register_module_forward_pre_hook(self._stop_own_lane):
+        self._executor.shutdown(wait=False, cancel_futures=True)
+        # One video can keep a model busy for minutes on a CPU, so a hook stops it at the next layer.
+        with self._restore_threads, register_module_forward_pre_hook(self._stop_own_thread):
             self._close_decoders()
-            self._lanes.shutdown()
-        self._close_decoders()  # any that a lane started meanwhile
+            self._executor.shutdown()
+        self._close_decoders()  # A thread may have started a new decoder in the meantime.
 
     def _close_decoders(self) -> None:
         for decoder in self._decoders:
             decoder.close()
 
-    def _stop_own_lane(self, *_: object) -> None:
-        if hasattr(self._lane, "decoder"):
+    def _stop_own_thread(self, *_: object) -> None:
+        if hasattr(self._thread_state, "decoder"):
             raise CancelledError
 
     def _stop_if_closed(self) -> None:
         if self._closed:
             raise CancelledError
 
-    def _open_lane(self, threads: int) -> None:
+    def _start_thread(self, threads: int) -> None:
         use_threads(threads)
         spec = self._extractor.spec
-        self._lane.decoder = IsolatedDecoder(
+        self._thread_state.decoder = IsolatedDecoder(
             fps=spec.fps,
             frames=spec.settings.frames,
             decoder=spec.settings.decoder,
             timeout=self._timeout,
         )
-        self._decoders.append(self._lane.decoder)
+        self._decoders.append(self._thread_state.decoder)
 
-    def _extract(self, orders: Sequence[VideoRequest]) -> list[VideoFeatures | VideoError]:
-        decoded = [self._decode(order) for order in orders]
+    def _extract(self, requests: Sequence[VideoRequest]) -> list[VideoFeatures | VideoError]:
+        decoded = [self._decode(request) for request in requests]
         with self._models:
-            self._stop_if_closed()  # closing kills the decoders, which is no fault of the videos
+            # Closing kills the decoders. Do not record that as a failure of these videos.
+            self._stop_if_closed()
             finishers = iter(self._start([each for each in decoded if isinstance(each, DecodedRequest)]))
         return [
             self._finish(each, next(finishers)) if isinstance(each, DecodedRequest) else each
             for each in decoded
         ]
 
-    def _decode(self, order: VideoRequest) -> DecodedRequest | VideoError:
+    def _decode(self, request: VideoRequest) -> DecodedRequest | VideoError:
         self._stop_if_closed()
         try:
-            return DecodedRequest(clip=self._lane.decoder.decode(order.source), **vars(order))
+            return DecodedRequest(clip=self._thread_state.decoder.decode(request.source), **vars(request))
         except VideoError as error:
             return error
 
     def _start(self, batch: list[DecodedRequest]) -> list[_Finisher]:
-        """Run the models. A batch that runs out of memory is halved, and a video that does fails alone."""
+        """Run the models. Halve a batch that runs out of memory. A single video that does so fails."""
         try:
             return self._extractor.start(batch)
         except Exception as error:
@@ -142,7 +149,7 @@ class BatchRunner:
                 raise
         release_memory()
         if len(batch) == 1:
-            return [_too_large]
+            return [_raise_out_of_memory]
         half = self._batch = len(batch) // 2
         return self._start(batch[:half]) + self._start(batch[half:])
 
@@ -150,7 +157,7 @@ class BatchRunner:
         try:
             return finish()
         except VideoError as error:
-            return error.with_traceback(None)  # which would keep the frames
+            return error.with_traceback(None)  # The traceback would keep the frames in memory.
         except Exception as error:
             if not out_of_memory(error):
                 raise
@@ -160,5 +167,5 @@ class BatchRunner:
         )
 
 
-def _too_large() -> VideoFeatures:
+def _raise_out_of_memory() -> VideoFeatures:
     raise MemoryError

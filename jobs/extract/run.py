@@ -38,7 +38,7 @@ _FAILURES_NAMED = 10
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractOptions:
-    """How an extraction goes about its work. None of this changes a value."""
+    """The options of an extraction that do not change the values of any feature."""
 
     variant: str | None = None
     redo: Collection[str] = ()
@@ -46,7 +46,7 @@ class ExtractOptions:
     timeout: float = 60.0
     pool: PoolSettings = field(default_factory=PoolSettings)
     command: Sequence[str] = ()
-    """The data set and its flags as typed, which the cache keeps so that messages can repeat them."""
+    """The data set and its flags as typed. The cache stores them, so that messages can show the command."""
 
     def __post_init__(self) -> None:
         if self.variant is not None and not re.fullmatch(VARIANT, self.variant):
@@ -59,25 +59,23 @@ class Extraction:
 
     cache: str
     videos: int
-    """Usable videos, of which `extracted` were done now."""
+    """The number of usable videos. `extracted` of them were extracted by this run."""
     extracted: int
     failed: Mapping[str, str]
-    """Reasons, by video id."""
+    """The reason for each failure, by video id."""
 
     def failures(self) -> str:
-        named = [f"  {video}: {reason}" for video, reason in list(self.failed.items())[:_FAILURES_NAMED]]
-        more = (
-            [f"  ... and {left} more, which `fsar info` lists."]
-            if (left := len(self.failed) - len(named))
-            else []
-        )
-        return "\n".join(named + more)
+        lines = [f"  {video}: {reason}" for video, reason in self.failed.items()]
+        if (more := len(lines) - _FAILURES_NAMED) > 0:
+            lines[_FAILURES_NAMED:] = [f"  ... and {more} more, which `fsar info` lists."]
+        return "\n".join(lines)
 
 
-def list_for(cache: str | Path, dataset: str, data: Path, options: ListingOptions) -> Listing:
-    """List a data set, keeping each class in the split that the cache has given it, under any name.
+def list_dataset(cache: str | Path, dataset: str, data: Path, options: ListingOptions) -> Listing:
+    """List a data set. Each class stays in the split that it has in the cache, even if it was renamed.
 
-    In a user's own data, no footage may be in two splits. Where the split is ours to draw, we see to that.
+    In a user's own data, the same footage must not be in two splits. When fsar chooses the split, it puts
+    classes that share footage together.
     """
     require_lasting({"--cache": cache, "--data": data, "--splits": options.splits})
     manifest = read_manifest(locate(cache)) or Manifest()
@@ -102,8 +100,8 @@ def list_for(cache: str | Path, dataset: str, data: Path, options: ListingOption
     return listing
 
 
-def survey(listing: Listing, settings: FeatureSettings) -> dict[str, Any]:
-    """What `--dry-run` shows: the splits, and the size of the whole cache. No model is loaded."""
+def dry_run_summary(listing: Listing, settings: FeatureSettings) -> dict[str, Any]:
+    """Return what `--dry-run` shows: the splits, and the size of the whole cache. No model is loaded."""
     spec = FeatureSpec(settings=settings)
     videos = Counter(video.split for video in listing.videos)
     classes = Counter(split for split, _ in {(video.split, video.label) for video in listing.videos})
@@ -127,25 +125,28 @@ def survey(listing: Listing, settings: FeatureSettings) -> dict[str, Any]:
 def extract(
     listing: Listing, cache: str | Path, settings: FeatureSettings, options: ExtractOptions | None = None
 ) -> Extraction:
-    """Do what is left for `cache` to hold `listing`. Failed videos raise, after the rest is kept."""
+    """Extract the videos of `listing` that `cache` does not hold yet.
+
+    If some videos fail, the others are saved before the error is raised.
+    """
     options = options or ExtractOptions()
     require_lasting({"--cache": cache} | _paths(settings))
     location = locate(cache)
     _require_found(listing, options)
     require_decoder(settings.decoder)
     if settings.tracks_from:
-        _require_own_tracks(listing)
+        _require_unique_whole_files(listing)
     pool = choose_pool(options.pool)
     manifest = read_manifest(location) or Manifest()
     settings = fill_in(settings, manifest, pool.precision, redo=bool(options.redo))
     spec = FeatureSpec(settings=settings, fps=listing.fps, flippable=listing.flippable)
     spec = follow_cache(spec, manifest, options.variant)
     if "tokens" in options.redo and not spec.settings.clip_tokens:
-        raise UsageError("--redo tokens needs --clip-tokens K, which says what to put in their place.")
+        raise UsageError("--redo tokens needs --clip-tokens K, which says which tokens to cache.")
     kinds = dict.fromkeys(layer.kind for layer in spec.layers())
     if unknown := set(options.redo) - kinds.keys():
         raise UsageError(f"--redo is {unknown.pop()!r}; these settings make {', '.join(kinds)}.")
-    records = {layer: spec.record(layer) for layer in spec.layers()}  # missing weights stop us here
+    records = {layer: spec.record(layer) for layer in spec.layers()}  # This raises if weights are missing.
     with _resumable(), open_writer(location) as writer:
         manifest = writer.manifest
         reconcile(manifest, listing)
@@ -156,7 +157,7 @@ def extract(
         tasks = plan_tasks(manifest, layers)
         writer.require_room(
             bytes_needed(tasks, layers),
-            "name a --cache on another disk, or halve the patches with --storage int8",
+            "name a --cache on another disk, or halve the size of the patches with --storage int8",
         )
         writer.save()
         left = {row.row for task in tasks for row in task.rows}
@@ -165,7 +166,7 @@ def extract(
             job = ExtractionJob(
                 cache=location.url,
                 holder=writer.holder,
-                spec=replace(spec),  # without what it has loaded
+                spec=replace(spec),  # a copy, without the models that it has loaded
                 paths=paths,
                 records=records,
                 videos=len(left),
@@ -179,7 +180,7 @@ def extract(
                 for commit in commits:
                     writer.commit(commit)
             writer.save()
-            writer.clear_up()  # a worker that was killed may have left half a shard
+            writer.clean_up()  # a worker that was killed may have left half a shard
         failed = {row: why for layer in layers.values() for row, why in layer.failed.items() if row in left}
         result = Extraction(
             cache=location.url,
@@ -188,11 +189,11 @@ def extract(
             failed={manifest.rows[row].id: why for row, why in sorted(failed.items())},
         )
         if staged:
-            _end_redo(writer, staged, result, options)
+            _finish_redo(writer, staged, result, options)
     if result.failed and not (options.allow_missing and result.videos):
         raise FsarError(
             f"{len(result.failed)} of {len(listing.videos)} videos failed, and the other {result.videos} are "
-            f"in {location}. Mend or remove these and run the same command again, or pass --allow-missing to "
+            f"in {location}. Fix or remove these and run the same command again, or pass --allow-missing to "
             f"go on without them:\n{result.failures()}"
         )
     return result
@@ -208,7 +209,7 @@ def _resumable() -> Iterator[None]:
 
 
 def _paths(settings: FeatureSettings) -> dict[str, Path]:
-    """The files and folders among the settings, by flag."""
+    """Return the settings that are files or folders, by their flags."""
     models = {name: getattr(settings, name) for name in ("dino", "clip", "video_model")}
     folders = {name: Path(value) for name, value in models.items() if value and Path(value).is_dir()}
     return {
@@ -230,14 +231,14 @@ def _require_found(listing: Listing, options: ExtractOptions) -> None:
         )
 
 
-def _require_own_tracks(listing: Listing) -> None:
-    """Published tracks are of whole files, and go by the file's name alone."""
+def _require_unique_whole_files(listing: Listing) -> None:
+    """Check that each video is a whole file with a unique name, since published tracks are found by name."""
     owners: dict[str, str] = {}
     for video in listing.videos:
         source = video.source
         if source.start or source.end is not None:
             raise FsarError(
-                f"{video.id} is part of a file, so --tracks-from cannot serve it. Leave that out."
+                f"{video.id} is part of a file, so --tracks-from has no tracks for it. Leave out that flag."
             )
         if (owner := owners.setdefault(source.stem, video.id)) != video.id:
             raise FsarError(
@@ -246,15 +247,15 @@ def _require_own_tracks(listing: Listing) -> None:
             )
 
 
-def _end_redo(writer: CacheWriter, names: list[str], result: Extraction, options: ExtractOptions) -> None:
-    """Put the new layers in place, unless that would lose videos that the user has not given up."""
+def _finish_redo(writer: CacheWriter, names: list[str], result: Extraction, options: ExtractOptions) -> None:
+    """Replace the old layers with the new ones, unless videos would be lost without `--allow-missing`."""
     manifest = writer.manifest
     for name in (name for name in names if name in manifest.layers):
         old, new = manifest.layers[name], manifest.staged[name]
         lost = (old.written - new.written) & manifest.wanted(new)
         if len(lost) > (len(new.written) if options.allow_missing else 0):
             raise FsarError(
-                f"The old {name} layer stays, since the new one lacks {len(lost)} of its videos. Mend these "
+                f"The old {name} layer stays, since the new one lacks {len(lost)} of its videos. Fix these "
                 "and run the same command again"
                 + ("" if options.allow_missing else ", or pass --allow-missing to go on without them")
                 + f":\n{result.failures()}"

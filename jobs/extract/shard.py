@@ -1,6 +1,6 @@
-"""The shard function: extract and write one task. It is the same here and on a Ray actor.
+"""Extract and write one shard. The same code runs in this process and on a Ray actor.
 
-With two tasks in flight, one is written while the lanes work on the other.
+Two tasks run at once, so that one shard is written while the next is extracted.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from fsar.errors import VideoError
 from fsar.hardware import pick_device
 from fsar.jobs.extract.batch_runner import BatchRunner, VideoFeatures, VideoRequest
 from fsar.jobs.extract.plan import ExtractionJob, ShardTask, TaskRow
-from fsar.pipeline.datasets.names import portable
+from fsar.pipeline.datasets.names import normalise_name
 from fsar.pipeline.extractor import Extractor
 from fsar.stores.chunks import read_row
 from fsar.stores.fingerprint import digest
@@ -23,19 +23,19 @@ from fsar.stores.shards import write_constant, write_shard
 
 
 class ShardWorker:
-    """Holds the models between tasks. `run` may be called from several threads at once."""
+    """Keeps the models loaded between tasks. `run` may be called from several threads at once."""
 
     def __init__(self, job: ExtractionJob, device: str | None = None, *, cores: int | None = None) -> None:
         self._job = job
         self._location = locate(job.cache)
         extractor = Extractor(job.spec, pick_device(device))
-        self._lanes = BatchRunner(extractor, videos=job.videos, timeout=job.timeout, cores=cores)
+        self._runner = BatchRunner(extractor, videos=job.videos, timeout=job.timeout, cores=cores)
 
     def run(self, task: ShardTask, advance: Callable[[], None] = lambda: None) -> Commit:
         """Write what the task asks for, calling `advance` after each video. The caller commits the result."""
         commit, paths = Commit(), self._job.paths
         constants = {
-            layer: self._lanes.constant(name, task.prompts) for layer, name in task.constants.items()
+            layer: self._runner.constant(name, task.prompts) for layer, name in task.constants.items()
         }
         results = self._extract(task, commit, advance)
         with self._location.writing(self._job.holder):
@@ -53,24 +53,26 @@ class ShardWorker:
         return commit
 
     def close(self) -> None:
-        self._lanes.close()
+        self._runner.close()
 
     def _extract(
         self, task: ShardTask, commit: Commit, advance: Callable[[], None]
     ) -> dict[int, VideoFeatures]:
-        """Each row's arrays. A video's failure goes into `commit`."""
+        """Return the features of each row. The failures of videos are recorded in `commit`."""
 
-        def order(row: TaskRow) -> VideoRequest:
-            if not row.has_digest:  # it is that of the first layer's content, so any later change shows
+        def request(row: TaskRow) -> VideoRequest:
+            # Hash the video only for its first layer, so that any later change is noticed.
+            if not row.has_digest:
                 commit.digests[row.row] = digest(row.source)
             return VideoRequest(
                 id=row.id, source=row.source, layers=row.layers, patches=self._cached_patches(row)
             )
 
         results = {}
-        for row, outcome in zip(task.rows, self._lanes.extract(map(order, task.rows)), strict=True):
+        for row, outcome in zip(task.rows, self._runner.extract(map(request, task.rows)), strict=True):
             if isinstance(outcome, VideoError):
-                reason = portable(str(outcome))  # it names the file, perhaps in bytes that are not text
+                # The message names the file, and a file name may not be valid UTF-8.
+                reason = normalise_name(str(outcome))
                 for layer in row.layers:
                     commit.failed.setdefault(self._job.paths[layer], {})[row.row] = reason
             else:

@@ -33,7 +33,7 @@ DATASETS: dict[str, Callable[[Path, ListingOptions], Listing]] = {
 
 
 def list_videos(name: str, data: Path, options: ListingOptions | None = None) -> Listing:
-    """No video is opened. Those that should be there and are not count as `missing`, and raise nothing."""
+    """List a data set without opening any video. Expected videos that are absent are counted in `missing`."""
     options = options or ListingOptions()
     if name not in DATASETS:
         raise UsageError(f"There is no data set {name!r}. Choose one of {', '.join(DATASETS)}.")

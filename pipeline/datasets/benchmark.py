@@ -1,4 +1,4 @@
-"""What the published benchmarks share: fixed classes and counts, and videos matched by id."""
+"""What the published benchmarks have in common: fixed classes and counts, and videos matched by id."""
 
 import json
 from collections import Counter
@@ -9,13 +9,13 @@ from importlib.resources import files
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.lists import download_lists, find_lists, no_lists, read_lists
+from fsar.pipeline.datasets.lists import download_lists, find_lists, no_lists_error, read_lists
 from fsar.pipeline.datasets.names import class_key
-from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, one_split_each, prompts_of
-from fsar.pipeline.datasets.walk import Found
+from fsar.pipeline.datasets.splitting import EXAMPLES, prompts_of, require_one_split, sort_videos
+from fsar.pipeline.datasets.walk import FoundClip
 from fsar.stores.listing import SPLITS, Listing, Source, Video
 
-Wanted = dict[str, tuple[str, str]]
+ExpectedVideos = dict[str, tuple[str, str]]
 """Each video's class and split, by id."""
 
 
@@ -23,11 +23,11 @@ Wanted = dict[str, tuple[str, str]]
 class Benchmark:
     name: str
     counts: tuple[int, int, int]
-    """The videos in the official train, val and test splits."""
+    """The number of videos in the official train, val and test splits."""
     list_folders: tuple[str, str]
-    """What CLIP-FSAR and Perrett call the folder of its lists."""
+    """The name of the folder of its split lists in CLIP-FSAR's repository and in Perrett's."""
     id_of: Callable[[str, str], str]
-    """A video's id, from its class and stem."""
+    """Gives a video's id from its class and its file name without the extension."""
     fps: float = 10.0
     flippable: bool
 
@@ -51,14 +51,14 @@ class Benchmark:
     def lists_in(self, splits: Path) -> dict[str, Path]:
         return find_lists(splits, (*self.list_folders, self.name))
 
-    def listed(self, splits: Path | None) -> Wanted:
-        """The videos named by the lists in `splits`, or else by the downloaded ones."""
+    def listed(self, splits: Path | None) -> ExpectedVideos:
+        """Return the videos named by the lists in `splits`, or else by the downloaded lists."""
         if splits is None:
             lists = download_lists(self.list_folders[0])
         elif not (lists := self.lists_in(splits)):
-            raise no_lists(splits)
+            raise no_lists_error(splits)
         labels = {f"{split}{i}": name for split in SPLITS for i, name in enumerate(self.classes[split])}
-        wanted: Wanted = {}
+        expected: ExpectedVideos = {}
         for line in read_lists(lists):
             label = labels.get(line.label) or self.class_named(line.label)
             if label is None:
@@ -68,23 +68,23 @@ class Benchmark:
                 )
             labels[line.label] = label
             place = (label, line.split)
-            if wanted.setdefault(self.id_of(label, line.stem), place) != place:
+            if expected.setdefault(self.id_of(label, line.stem), place) != place:
                 raise FsarError(
                     f"{line.file}, line {line.number}: {line.stem} is already listed with another class or "
                     "split. Keep each video, and each class, in one split."
                 )
-        one_split_each(wanted.values(), f"the lists of {splits}")
-        return wanted
+        require_one_split(expected.values(), f"the lists of {splits}")
+        return expected
 
-    def from_lists(self, wanted: Wanted, paths: Mapping[str, str]) -> Listing:
-        """The listed videos that are among `paths`, which go by id."""
-        videos, missing, examples = match(wanted, paths)
-        is_official = all(self.split_of[label] == split for label, split in set(wanted.values()))
+    def from_lists(self, expected: ExpectedVideos, paths: Mapping[str, str]) -> Listing:
+        """Build the listing when split lists name the videos. `paths` maps a video's id to its path."""
+        videos, missing, examples = match(expected, paths)
+        is_official = all(self.split_of[label] == split for label, split in set(expected.values()))
         return self._listing(videos, missing, examples, is_official)
 
-    def from_classes(self, wanted: Wanted, paths: Mapping[str, str]) -> Listing:
-        """The same where the classes define the splits, so that what is missing follows from the counts."""
-        videos, _, examples = match(wanted, paths)
+    def from_classes(self, expected: ExpectedVideos, paths: Mapping[str, str]) -> Listing:
+        """Build the listing when classes define the splits. Official counts show how many are missing."""
+        videos, _, examples = match(expected, paths)
         found = Counter(video.split for video in videos)
         missing = {
             split: max(count - found[split], 0) for split, count in zip(SPLITS, self.counts, strict=True)
@@ -108,19 +108,21 @@ class Benchmark:
         )
 
 
-def paths_by(key: Callable[[Found], str], clips: Iterable[Found]) -> dict[str, str]:
-    """Of several copies of a video the first counts."""
+def paths_by(key: Callable[[FoundClip], str], clips: Iterable[FoundClip]) -> dict[str, str]:
+    """Map each clip's key to its path. If a video has several copies, the first is used."""
     paths: dict[str, str] = {}
     for clip in clips:
         paths.setdefault(key(clip), clip.path)
     return paths
 
 
-def match(wanted: Wanted, paths: Mapping[str, str]) -> tuple[list[Video], dict[str, int], list[str]]:
-    """The wanted videos that are there, how many of each split are not, and the ids of a few of those."""
-    videos = in_order(
-        Video(name, *place, Source(paths[name])) for name, place in wanted.items() if name in paths
+def match(
+    expected: ExpectedVideos, paths: Mapping[str, str]
+) -> tuple[list[Video], dict[str, int], list[str]]:
+    """Return the expected videos that exist, the number missing from each split, and a few missing ids."""
+    videos = sort_videos(
+        Video(name, *place, Source(paths[name])) for name, place in expected.items() if name in paths
     )
-    absent = [name for name in wanted if name not in paths]
-    counts = Counter(wanted[name][1] for name in absent)
+    absent = [name for name in expected if name not in paths]
+    counts = Counter(expected[name][1] for name in absent)
     return videos, {split: counts[split] for split in SPLITS}, absent[:EXAMPLES]

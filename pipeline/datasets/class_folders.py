@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from fsar.pipeline.datasets.benchmark import Benchmark, Wanted
+from fsar.pipeline.datasets.benchmark import Benchmark, ExpectedVideos
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.walk import walk
 from fsar.stores.listing import Listing
@@ -27,7 +27,7 @@ UCF101 = Benchmark(
 
 
 def list_hmdb51(data: Path, options: ListingOptions) -> Listing:
-    """Stems are TITLE_CLASS_f_cm_np1_le_med_0. The longest class counts: `draw_sword`, not `sword`."""
+    """File names are TITLE_CLASS_f_cm_np1_le_med_0. The longest class wins: `draw_sword`, not `sword`."""
     stems = re.compile(rf"_({'|'.join(HMDB51.split_of)})_[a-z]_[a-z]{{2}}_np\d+_[a-z]{{2}}_[a-z]{{3}}_\d+$")
     return _list(HMDB51, stems.search, data, options)
 
@@ -39,10 +39,10 @@ def list_ucf101(data: Path, options: ListingOptions) -> Listing:
 def _list(
     benchmark: Benchmark, parse: Callable[[str], re.Match[str] | None], data: Path, options: ListingOptions
 ) -> Listing:
-    """The class is the video's folder or, in a flat copy, what `parse` finds in its stem."""
+    """Take each video's class from its folder or, without class folders, from its name with `parse`."""
     class_named = cache(benchmark.class_named)
     paths: dict[str, str] = {}
-    found: Wanted = {}
+    found: ExpectedVideos = {}
     for clip in walk(data, parse):
         label = class_named(clip.folders[-1]) if clip.folders else None
         if label is None and (parsed := parse(clip.stem)):

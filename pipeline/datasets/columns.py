@@ -1,4 +1,4 @@
-"""Which column of a table holds which field, and which columns the user must be asked about."""
+"""Decide which column of a table holds which field, and which columns the user must be asked about."""
 
 import re
 import shlex
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fsar.errors import UsageError
-from fsar.pipeline.datasets.names import class_key, portable, split_named
+from fsar.pipeline.datasets.names import class_key, normalise_name, split_named
 from fsar.pipeline.datasets.times import is_blank, looks_like_time
 
 _SECONDS = ("", "s", "sec", "secs", "seconds", "inseconds", "mmss", "hhmmss")
@@ -21,7 +21,7 @@ FIELDS = {
     "group": ("group",),
     "description": ("description", "prompt"),
 }
-"""What each field's column may be called, best first, as letters and digits alone."""
+"""The headings accepted for each field, in order of preference, reduced to letters and digits."""
 
 _ROW_NUMBERS = ("column1", "unnamed0", "id", "index", "no", "row")
 _OTHER_SPLITS = re.compile(r"(meta)?(train|val|test)(set|val)?|trn|tst|eval(uation)?|h[eo]ldout|base|novel")
@@ -30,10 +30,10 @@ _SPLIT_CODES = ({"0", "1"}, {"0", "1", "2"}, {"true", "false"}, {"yes", "no"})
 
 @dataclass(frozen=True)
 class ColumnChoices:
-    """What `--column` says."""
+    """The parsed values of `--column`."""
 
     headings: Mapping[str, str]
-    """By field."""
+    """The heading of each field's column."""
     ignored: Sequence[str]
 
     @classmethod
@@ -41,7 +41,7 @@ class ColumnChoices:
         headings: dict[str, str] = {}
         ignored = []
         for assignment in assignments:
-            field, _, heading = (part.strip() for part in portable(assignment).partition("="))
+            field, _, heading = (part.strip() for part in normalise_name(assignment).partition("="))
             if not heading or (field := field.lower()) not in (*FIELDS, "ignore"):
                 raise UsageError(
                     f"--column takes FIELD=HEADING, such as start=onset, not {assignment!r}. FIELD is one of "
@@ -57,7 +57,7 @@ class ColumnChoices:
 
 
 class Columns:
-    """The meaning of a header's cells. A column without a heading is called `column N`."""
+    """Matches the cells of a header to fields. A column without a heading is called `column N`."""
 
     def __init__(self, cells: Sequence[str], choices: ColumnChoices) -> None:
         self.headings = [cell or f"column {number}" for number, cell in enumerate(cells, 1)]
@@ -70,7 +70,7 @@ class Columns:
         self._unused = [i for i in range(len(keys)) if not any(i in found for found in named.values())]
         for field, names in FIELDS.items():
             found = [i for name in names for i in self._unused if keys[i] == name]
-            if found and field not in choices.headings and self._goes_by_heading(field):
+            if found and field not in choices.headings and self._found_by_heading(field):
                 self.index[field] = found[0]
                 self._unused.remove(found[0])
 
@@ -78,7 +78,7 @@ class Columns:
         exact = [i for i, heading in enumerate(self.headings) if heading == name]
         return exact or [i for i, key in enumerate(self._keys) if key and key == class_key(name)]
 
-    def _goes_by_heading(self, field: str) -> bool:
+    def _found_by_heading(self, field: str) -> bool:
         if field == "end":
             return "duration" not in self._choices.headings
         if field == "duration":  # without a start, it may be the length of the whole video
@@ -88,7 +88,7 @@ class Columns:
         return True
 
     def questions(self, rows: Sequence[Sequence[str]], *, needs_splits: bool) -> Iterator[str]:
-        """A sentence for each column that would change the clips if it meant what its values suggest."""
+        """Yield a question for each unused column whose values suggest that it could change the clips."""
         filled = {field for field, i in self.index.items() if not all(is_blank(row[i]) for row in rows)}
         # A column that is only called `duration` may be the video's length, with the end in another.
         has_times = "start" in filled and bool(filled & ({"end"} | {"duration"} & {*self._choices.headings}))
@@ -115,19 +115,19 @@ class Columns:
                 yield _question(heading, example, "splits", "split", " (written train, val and test)")
 
     def _boris_shift(self, column: int, values: Sequence[str]) -> str | None:
-        """BORIS counts time over all the files that an observation plays in turn, and from its offset."""
+        """Find a sign that BORIS counts time from an offset, or across several files played in turn."""
         pattern = {"source": r"player #1:[^|]*;", "timeoffsets": r".*[1-9]"}.get(self._keys[column])
         return next((value for value in values if pattern and re.match(pattern, value)), None)
 
     def _split_in(self, column: int, rows: Sequence[Sequence[str]]) -> str | None:
-        """A value that names a split, or else a code such as 0 or 1 that divides the classes."""
+        """Find a value that names a split, or else a code such as 0 or 1 that divides the classes."""
         pairs = dict.fromkeys((row[self.index["label"]], row[column]) for row in rows if row[column])
         for _, value in pairs:
             if split_named(value) or _OTHER_SPLITS.fullmatch(class_key(value)):
                 return value
         codes = {value.lower() for _, value in pairs}
-        one_a_class = len(pairs) == len({label for label, _ in pairs})
-        return min(codes) if codes in _SPLIT_CODES and one_a_class else None
+        one_per_class = len(pairs) == len({label for label, _ in pairs})
+        return min(codes) if codes in _SPLIT_CODES and one_per_class else None
 
 
 def column_flag(field: str, heading: str) -> str:

@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.benchmark import Wanted, match, paths_by
+from fsar.pipeline.datasets.benchmark import ExpectedVideos, match, paths_by
 from fsar.pipeline.datasets.options import ListingOptions
-from fsar.pipeline.datasets.splitting import WAYS, one_split_each, shuffled
+from fsar.pipeline.datasets.splitting import WAYS, require_one_split, shuffled
 from fsar.pipeline.datasets.text import read_json
 from fsar.pipeline.datasets.walk import walk
 from fsar.stores.listing import Listing
@@ -21,16 +21,16 @@ def list_finegym(data: Path, options: ListingOptions) -> Listing:
     clips = walk(data)
     file = _find(options.splits or data)
     rows = [(name, label, _PUBLISHED[split]) for name, label, split in _rows(file) if split in _PUBLISHED]
-    splits = one_split_each(((label, split) for _, label, split in rows), file)
+    splits = require_one_split(((label, split) for _, label, split in rows), file)
     train = shuffled([label for label, split in splits.items() if split == "train"], seed=0)
     splits.update(dict.fromkeys(train[: min(max(WAYS, round(0.15 * len(train))), len(train) // 2)], "val"))
-    wanted: Wanted = {name: (label, splits[label]) for name, label, _ in rows}
-    videos, missing, examples = match(wanted, paths_by(lambda clip: clip.stem, clips))
+    expected: ExpectedVideos = {name: (label, splits[label]) for name, label, _ in rows}
+    videos, missing, examples = match(expected, paths_by(lambda clip: clip.stem, clips))
     return Listing(
         dataset="finegym",
         videos=videos,
         prompts={video.label: f"gymnastics element {video.label}" for video in videos},
-        official=dict(Counter(split for _, split in wanted.values())),
+        official=dict(Counter(split for _, split in expected.values())),
         missing=missing,
         examples_missing=examples,
         flippable=True,
@@ -48,7 +48,7 @@ def _find(place: Path) -> Path:
 
 
 def _rows(file: Path) -> list[tuple[str, ...]]:
-    """From a list of records or a table of columns: pandas, which the release reads it with, takes both."""
+    """Read a list of records or a table of columns. The release uses pandas, which accepts both."""
     table = read_json(file)
     try:
         if isinstance(table, dict):

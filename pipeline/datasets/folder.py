@@ -6,11 +6,17 @@ from pathlib import Path
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.benchmark import match
-from fsar.pipeline.datasets.lists import find_lists, no_lists, read_lists
-from fsar.pipeline.datasets.names import plain_spelling, portable, spelled_twice, split_named, unique_ids
+from fsar.pipeline.datasets.lists import find_lists, no_lists_error, read_lists
+from fsar.pipeline.datasets.names import (
+    find_respelling,
+    normalise_name,
+    normalise_spelling,
+    split_named,
+    unique_ids,
+)
 from fsar.pipeline.datasets.options import ListingOptions
-from fsar.pipeline.datasets.splitting import in_order, one_split_each, prompts_of, split_classes
-from fsar.pipeline.datasets.walk import Found, walk
+from fsar.pipeline.datasets.splitting import prompts_of, require_one_split, sort_videos, split_classes
+from fsar.pipeline.datasets.walk import FoundClip, walk
 from fsar.pipeline.video.files import is_litter
 from fsar.progress import say
 from fsar.stores.listing import Listing, Source, Video
@@ -22,19 +28,25 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
     listing = Listing(dataset="folder", videos=[], prompts={})
     if options.splits:
         if not (lists := find_lists(options.splits)):
-            raise no_lists(options.splits)
+            raise no_lists_error(options.splits)
         lines = list(read_lists(lists, paths))
-        one_split_each(((line.label, line.split) for line in lines), f"the lists of {options.splits}")
-        wanted = {line.id: (line.label, line.split) for line in lines}
-        videos, missing, examples = match(wanted, paths)
+        require_one_split(((line.label, line.split) for line in lines), f"the lists of {options.splits}")
+        expected = {line.id: (line.label, line.split) for line in lines}
+        videos, missing, examples = match(expected, paths)
         listing = replace(listing, missing=missing, examples_missing=examples)
     else:
         labels = [clip.folders[0] for clip in clips]
         pairs = [] if options.as_split else zip(labels, splits, strict=False)
-        given = one_split_each(pairs, data, ", or put all in one with --as-split test")
+        given = require_one_split(pairs, data, ", or put all in one with --as-split test")
         split_of = split_classes(labels, given, options)
-        videos = in_order(
-            Video(name, label, split_of[label], Source(clip.path), plain_spelling("".join(clip.folders[1:2])))
+        videos = sort_videos(
+            Video(
+                name,
+                label,
+                split_of[label],
+                Source(clip.path),
+                normalise_spelling("".join(clip.folders[1:2])),
+            )
             for name, label, clip in zip(paths, labels, clips, strict=True)
         )
     require_distinct_classes((video.label for video in videos), data)
@@ -42,19 +54,19 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
 
 
 def require_distinct_classes(names: Iterable[str], where: object) -> None:
-    if pair := spelled_twice(names):
+    if pair := find_respelling(names):
         raise FsarError(
             f"{where} has the classes {pair[0]!r} and {pair[1]!r}, which differ only in spelling. Join them "
             "if they are one class, or give them different names."
         )
 
 
-def _ids(clip: Found) -> tuple[str, str]:
+def _ids(clip: FoundClip) -> tuple[str, str]:
     return "/".join((*clip.folders, clip.stem)), "/".join((*clip.folders, clip.name))
 
 
-def _clips(data: Path) -> tuple[list[Found], list[str]]:
-    """The clips, whose first folder is their class, and their splits if there are split folders.
+def _clips(data: Path) -> tuple[list[FoundClip], list[str]]:
+    """Return the clips, whose first folder is their class, and their splits if there are split folders.
 
     A folder called `train` that holds only clips is a class.
     """
@@ -74,21 +86,21 @@ def _clips(data: Path) -> tuple[list[Found], list[str]]:
             "in wave/first.mp4, or name the folder above this one."
         )
     if loose := [clip.path for clip in found if len(clip.folders) < depth]:
-        say(f"Passing over {len(loose)} clip(s) outside any class folder, such as {loose[0]}")
+        say(f"Skipping {len(loose)} clip(s) outside any class folder, such as {loose[0]}")
     if empty := _folders_without_clips(data, found, depth):
-        say(f"Passing over {len(empty)} folder(s) with no video or frames, such as {empty[0]}")
+        say(f"Skipping {len(empty)} folder(s) with no video or frames, such as {empty[0]}")
     if not has_splits:
         return clips, []
     splits = [split_named(clip.folders[0]) or "" for clip in clips]
     return [clip._replace(folders=clip.folders[1:]) for clip in clips], splits
 
 
-def _folders_without_clips(data: Path, found: list[Found], depth: int) -> list[Path]:
-    """Those at the depth of the classes, such as one whose videos are still in an archive."""
+def _folders_without_clips(data: Path, found: list[FoundClip], depth: int) -> list[Path]:
+    """Return the class folders that hold no clip, such as one whose videos are still in an archive."""
     used = {(*clip.folders, clip.name)[:depth] for clip in found}
     places = {path: path.relative_to(data).parts for path in data.glob("*/" * depth)}
     return sorted(
         path
         for path, parts in places.items()
-        if tuple(map(portable, parts)) not in used and not any(map(is_litter, parts))
+        if tuple(map(normalise_name, parts)) not in used and not any(map(is_litter, parts))
     )

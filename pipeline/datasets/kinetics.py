@@ -8,7 +8,7 @@ from fsar.pipeline.datasets.walk import walk
 from fsar.stores.listing import Listing
 
 _YOUTUBE_ID = 11
-"""Characters. Copies differ in whether the clip's times follow it."""
+"""The length of a YouTube id. In some copies of Kinetics, the clip's times follow it in the file name."""
 
 KINETICS = Benchmark(
     name="kinetics",

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.names import portable
+from fsar.pipeline.datasets.names import normalise_name
 from fsar.pipeline.datasets.text import read_text
 from fsar.pipeline.datasets.walk import refuse_url, stem
 from fsar.stores.listing import SPLITS
@@ -29,7 +29,7 @@ CHECKSUMS = {
 }
 
 
-class Line(NamedTuple):
+class ListEntry(NamedTuple):
     split: str
     label: str
     """A class's name, or its split and index as in `test18`."""
@@ -43,7 +43,7 @@ class Line(NamedTuple):
 
 
 def find_lists(folder: Path, subfolders: Sequence[str] = ()) -> dict[str, Path]:
-    """Each split's list, from the first of `subfolders` that has any, or else from `folder` itself."""
+    """Find each split's list in the first of `subfolders` that has any, or else in `folder` itself."""
     refuse_url(folder, "--splits ")
     if not folder.is_dir():
         raise FsarError(f"--splits {folder} is not a folder. Name the folder that holds the split lists.")
@@ -63,7 +63,7 @@ def find_lists(folder: Path, subfolders: Sequence[str] = ()) -> dict[str, Path]:
     return {}
 
 
-def no_lists(folder: Path) -> FsarError:
+def no_lists_error(folder: Path) -> FsarError:
     return FsarError(
         f"--splits {folder} holds no split lists for this data set. Name a folder with CLIP-FSAR's "
         "train_few_shot.txt, val_few_shot.txt and test_few_shot.txt, or Perrett's trainlist03.txt and so on."
@@ -71,7 +71,7 @@ def no_lists(folder: Path) -> FsarError:
 
 
 def download_lists(name: str) -> dict[str, Path]:
-    """CLIP-FSAR's lists in its folder `name`, fetched once and checked on every use."""
+    """Download CLIP-FSAR's lists from its folder `name`. They are fetched once, and checked on every use."""
     import pooch  # slow to import, and rarely needed
 
     store = pooch.create(
@@ -89,8 +89,8 @@ def download_lists(name: str) -> dict[str, Path]:
         ) from error
 
 
-def read_lists(lists: Mapping[str, Path], present: Collection[str] = ()) -> Iterator[Line]:
-    """Lines such as `test0//videos/CLASS/STEM.avi`, `test18/STEM` and `CLASS/STEM`.
+def read_lists(lists: Mapping[str, Path], present: Collection[str] = ()) -> Iterator[ListEntry]:
+    """Parse lines such as `test0//videos/CLASS/STEM.avi`, `test18/STEM` and `CLASS/STEM`.
 
     UCF101 and mmaction2 add a class index, or a frame count and a class index. A clip's own name may end in a
     number too, so each list is read in the way that finds most of the clips `present`, given as CLASS/STEM.
@@ -101,15 +101,15 @@ def read_lists(lists: Mapping[str, Path], present: Collection[str] = ()) -> Iter
         yield from max(readings, key=lambda lines: sum(id in present for id in {line.id for line in lines}))
 
 
-def _lines(split: str, file: Path, texts: Sequence[str], numbers: int) -> Iterator[Line]:
-    """Each line without the whole numbers at its end, of which there are up to `numbers`."""
+def _lines(split: str, file: Path, texts: Sequence[str], numbers: int) -> Iterator[ListEntry]:
+    """Parse each line after removing up to `numbers` integers from its end."""
     for number, text in enumerate(texts, 1):
-        name = portable(text.strip())
+        name = normalise_name(text.strip())
         for _ in range(numbers):
             if len(cells := name.rsplit(maxsplit=1)) == 2 and cells[1].isdigit():
                 name = cells[0]
         parts = re.split(r"[/\\]+", name)
         if len(parts) > 1:
-            yield Line(split, parts[-2], stem(parts[-1]), file, number)
+            yield ListEntry(split, parts[-2], stem(parts[-1]), file, number)
         elif parts[0]:
-            raise FsarError(f"{file}, line {number}: {text[:80]!r} is not of the form CLASS/VIDEO. Mend it.")
+            raise FsarError(f"{file}, line {number}: {text[:80]!r} is not of the form CLASS/VIDEO. Fix it.")

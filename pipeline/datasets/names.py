@@ -1,4 +1,4 @@
-"""Class names, split names and ids, however they are spelled."""
+"""Normalise class names, split names and video ids."""
 
 import unicodedata
 from collections import Counter
@@ -23,20 +23,20 @@ def words(name: str) -> str:
 
 
 def class_key(name: str) -> str:
-    """What is left of a benchmark's class name in every copy of it: its letters and digits."""
+    """Reduce a class name to lower-case letters and digits, which all copies of a data set share."""
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def plain_spelling(name: str) -> str:
-    """The same for `Day_2`, `day 2` and `day 2.`."""
+def normalise_spelling(name: str) -> str:
+    """Normalise a name, so that `Day_2`, `day 2` and `day 2.` become equal."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").rstrip(".,;").split())
 
 
-def spelled_twice(labels: Iterable[str]) -> tuple[str, str] | None:
-    """The first two labels that differ only in spelling, such as `wave` and `Wave`."""
+def find_respelling(labels: Iterable[str]) -> tuple[str, str] | None:
+    """Return the first two labels that differ only in spelling, such as `wave` and `Wave`."""
     firsts: dict[str, str] = {}
     for label in dict.fromkeys(labels):
-        if (first := firsts.setdefault(plain_spelling(label), label)) != label:
+        if (first := firsts.setdefault(normalise_spelling(label), label)) != label:
             return first, label
     return None
 
@@ -45,8 +45,8 @@ def split_named(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
 
 
-def portable(name: str) -> str:
-    """A file's name as the same valid text on every system: macOS stores accents apart from their letters."""
+def normalise_name(name: str) -> str:
+    """Turn a file name into valid text that is the same on every system (Unicode NFC; macOS stores NFD)."""
     if name.isascii():
         return name
     return unicodedata.normalize(
@@ -55,7 +55,7 @@ def portable(name: str) -> str:
 
 
 def unique_ids(candidates: Sequence[tuple[str, str]]) -> list[str]:
-    """Of each video's (short, long) id, the short one unless it is shared; numbered as a last resort."""
+    """Choose each video's short id if it is unique, or else its long id. Any duplicates left are numbered."""
     shared = Counter(short for short, _ in candidates)
     taken: dict[str, None] = {}
     for short, long in candidates:

@@ -1,4 +1,4 @@
-"""What a user may say about a data set besides where it is."""
+"""The options for listing a data set."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,11 +15,11 @@ class ListingOptions:
     as_split: str | None = None
     """For `folder` and `csv`: put every class in this split."""
     seed: int = 0
-    """For `folder` and `csv`: decides the split of classes that are given none."""
+    """For `folder` and `csv`: the seed for splitting the classes that have no split yet."""
     column: Sequence[str] = ()
     """For `csv`: which column holds a field, each as FIELD=HEADING, or ignore=HEADING."""
     known_splits: Mapping[str, str] = field(default_factory=dict)
-    """The split that a cache has already given each class, which the seed then leaves alone."""
+    """The split that each class already has in the cache. The seed does not change these."""
 
     def __post_init__(self) -> None:
         if self.as_split not in (None, *SPLITS):

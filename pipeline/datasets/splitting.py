@@ -1,4 +1,4 @@
-"""Give each class one split, and put a listing in order."""
+"""Assign each class to one split, and sort a listing."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,13 +10,13 @@ from fsar.pipeline.datasets.options import ListingOptions
 from fsar.stores.listing import SPLITS, Video
 
 WAYS = 5
-"""The classes in a usual episode."""
+"""The number of classes in a standard episode."""
 EXAMPLES = 5
 """How many missing videos a listing names."""
 
 
 def held_out(classes: int) -> dict[str, int]:
-    """How many classes go to test and val. Testing comes first, since it needs no training."""
+    """Return how many classes go to test and to val. Test is filled first, because it needs no training."""
     if classes < WAYS + 4:  # too few to leave training and validation two each
         return {"test": classes, "val": 0}
     test = max(WAYS, round(0.2 * classes))
@@ -24,28 +24,28 @@ def held_out(classes: int) -> dict[str, int]:
 
 
 def shuffled(classes: Iterable[str], seed: int) -> list[str]:
-    """By hash, so that the order is the same in every version of Python and NumPy."""
+    """Shuffle by a hash, so that the order is the same in every version of Python and NumPy."""
     return sorted(classes, key=lambda name: sha256(f"{seed}/{name}".encode()).digest())
 
 
 def split_classes(
     classes: Iterable[str], given: Mapping[str, str], options: ListingOptions
 ) -> dict[str, str]:
-    """Each class's split: `as_split`, or else the one `given`, the one known, or one drawn by the seed."""
+    """Choose each class's split: `as_split`, or else the `given` one, the cache's, or a random one."""
     names = set(classes)
     if options.as_split:
         return dict.fromkeys(names, options.as_split)
     splits = {name: split for name, split in {**options.known_splits, **given}.items() if name in names}
-    room = Counter(held_out(len(names)))
-    room.subtract(splits.values())
+    vacancies = Counter(held_out(len(names)))
+    vacancies.subtract(splits.values())
     for name in shuffled(names - splits.keys(), options.seed):
-        splits[name] = next((split for split in ("test", "val") if room[split] > 0), "train")
-        room[splits[name]] -= 1
+        splits[name] = next((split for split in ("test", "val") if vacancies[split] > 0), "train")
+        vacancies[splits[name]] -= 1
     return splits
 
 
-def one_split_each(pairs: Iterable[tuple[str, str]], where: object, otherwise: str = "") -> dict[str, str]:
-    """(class, split) pairs as a table. `Run` in one split and `run` in another are the same class in two."""
+def require_one_split(pairs: Iterable[tuple[str, str]], where: object, otherwise: str = "") -> dict[str, str]:
+    """Map each class to its split, and refuse a class that is in two. `Run` and `run` count as one class."""
     splits: dict[str, str] = {}
     by_words: dict[str, str] = {}
     for name, split in dict.fromkeys(pairs):
@@ -59,7 +59,7 @@ def one_split_each(pairs: Iterable[tuple[str, str]], where: object, otherwise: s
     return splits
 
 
-def in_order(videos: Iterable[Video]) -> list[Video]:
+def sort_videos(videos: Iterable[Video]) -> list[Video]:
     return sorted(videos, key=lambda video: (SPLITS.index(video.split), video.label, video.id))
 
 

@@ -1,4 +1,4 @@
-"""The rows of a CSV file of clips, as spreadsheets save it and people type it."""
+"""Read the rows of a CSV file of clips, as saved by a spreadsheet or typed by hand."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.columns import FIELDS, ColumnChoices, Columns
-from fsar.pipeline.datasets.names import portable
+from fsar.pipeline.datasets.names import normalise_name
 from fsar.pipeline.datasets.text import read_text
 from fsar.pipeline.datasets.times import is_blank, seconds
 
@@ -26,9 +26,9 @@ class TableRow:
     file: Path
     line: int
     cells: dict[str, str]
-    """By field; empty where the cell or the column is."""
+    """The cell of each field. It is empty if the cell is empty or the column is missing."""
     headings: dict[str, str]
-    """By field, for those that have a column."""
+    """The heading of each field that has a column."""
     delimiter: str
 
     def error(self, problem: str) -> FsarError:
@@ -47,7 +47,7 @@ class TableRow:
 
 
 def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = True) -> list[TableRow]:
-    """The rows under the header, less blank ones, comments and repeats of the header.
+    """Read the rows under the header, skipping blank rows, comments and repeats of the header.
 
     `column` holds the values of `--column`. A column that is not understood is refused if it could hold
     times or, with `needs_splits`, splits.
@@ -77,11 +77,11 @@ def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = Tr
 
 
 def _find_header(file: Path, text: str, choices: ColumnChoices) -> tuple[str, int, list[str], Columns]:
-    """The first line that some delimiter splits into a path column and a label column."""
+    """Find the first line that one of the delimiters splits into a path column and a label column."""
     for number, line in enumerate(islice(io.StringIO(text, newline=None), _TITLE_ROWS), 1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True), [])
-            header = [portable(cell).strip() for cell in cells]
+            header = [normalise_name(cell).strip() for cell in cells]
             columns = Columns(header, choices)
             if not {"path", "label"} <= columns.index.keys():
                 continue
@@ -100,15 +100,15 @@ def _find_header(file: Path, text: str, choices: ColumnChoices) -> tuple[str, in
 
 
 def _records(file: Path, text: str, delimiter: str, header_line: int) -> Iterator[tuple[int, list[str]]]:
-    """Each record after the header, with the line on which it begins."""
+    """Yield each record after the header, with the number of the line on which it begins."""
     lines = islice(io.StringIO(text, newline=None), header_line, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = header_line + 1
     try:
         for cells in reader:
-            yield line, [portable(cell).strip() for cell in cells]
+            yield line, [normalise_name(cell).strip() for cell in cells]
             line = header_line + reader.line_num + 1
     except csv.Error as error:
         raise FsarError(
-            f"{file}, line {line}: a quoted cell is not closed properly ({error}). Mend its quotes."
+            f"{file}, line {line}: a quoted cell is not closed properly ({error}). Fix its quotes."
         ) from error

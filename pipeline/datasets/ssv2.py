@@ -2,10 +2,11 @@
 
 from collections import Counter
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.benchmark import Benchmark, Wanted, paths_by
+from fsar.pipeline.datasets.benchmark import Benchmark, ExpectedVideos, paths_by
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.text import read_json
 from fsar.pipeline.datasets.walk import walk
@@ -45,47 +46,44 @@ def _paths(data: Path) -> dict[str, str]:
     return paths_by(lambda clip: clip.stem, walk(data, str.isdigit))
 
 
-def _listed(benchmark: Benchmark, other: Benchmark, splits: Path | None) -> Wanted:
-    """Both benchmarks' lists give classes by number, so the `other`'s would be read without complaint."""
-    wanted = benchmark.listed(splits)
-    counts = Counter(split for _, split in wanted.values())
+def _listed(benchmark: Benchmark, other: Benchmark, splits: Path | None) -> ExpectedVideos:
+    """Read the split lists, and refuse those of the `other` SSv2 benchmark.
+
+    Both give classes by number, so the wrong lists would otherwise be accepted.
+    """
+    expected = benchmark.listed(splits)
+    counts = Counter(split for _, split in expected.values())
     if any(counts[split] == count for split, count in zip(SPLITS, other.counts, strict=True)):
         raise FsarError(
             f"--splits {splits} holds the lists of {other.name}, which numbers its classes differently. "
             f"Extract {other.name}, or give the lists of {benchmark.name}."
         )
-    return wanted
+    return expected
 
 
-def _annotated(places: list[Path]) -> Wanted:
+def _annotated(places: list[Path]) -> ExpectedVideos:
     """Training classes come from the official train file, and the others from the validation file."""
     class_named = cache(SSV2.class_named)
-    wanted: Wanted = {}
+    expected: ExpectedVideos = {}
     for part, splits in (("train", ("train",)), ("validation", ("val", "test"))):
         file = _annotation_file(part, places)
         try:
             for row in read_json(file):
                 label = class_named(row["template"])
                 if label is not None and SSV2.split_of[label] in splits:
-                    wanted[str(row["id"])] = label, SSV2.split_of[label]
+                    expected[str(row["id"])] = label, SSV2.split_of[label]
         except (AttributeError, KeyError, TypeError) as error:
             raise FsarError(
                 f"{file} is not a list of records with an id and a template. Use SSv2's official {part}.json."
             ) from error
-    return wanted
+    return expected
 
 
 def _annotation_file(part: str, places: list[Path]) -> Path:
-    for place in places:
-        for folder in (
-            "",
-            "labels",
-            "annotations",
-            "20bn-something-something-download-package-labels/labels",
-        ):
-            for name in (f"something-something-v2-{part}.json", f"{part}.json"):
-                if (place / folder / name).is_file():
-                    return place / folder / name
+    folders = ("", "labels", "annotations", "20bn-something-something-download-package-labels/labels")
+    for parts in product(places, folders, (f"something-something-v2-{part}.json", f"{part}.json")):
+        if (file := Path(*parts)).is_file():
+            return file
     raise FsarError(
         f"SSv2's annotation file {part}.json (or something-something-v2-{part}.json) is not in {places[0]} "
         "or its labels/ folder. Put it there, or give --splits a folder with the annotations or with split "

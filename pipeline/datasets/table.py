@@ -1,4 +1,4 @@
-"""The `csv` data set: a path and a label in each row, and optionally a split, times, a group, a prompt."""
+"""The `csv` data set. Each row has a path and a label, and may have a split, times, a group and a prompt."""
 
 import os
 import unicodedata
@@ -7,9 +7,15 @@ from pathlib import Path
 
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.datasets.columns import column_flag
-from fsar.pipeline.datasets.names import plain_spelling, portable, spelled_twice, split_named, unique_ids
+from fsar.pipeline.datasets.names import (
+    find_respelling,
+    normalise_name,
+    normalise_spelling,
+    split_named,
+    unique_ids,
+)
 from fsar.pipeline.datasets.options import ListingOptions
-from fsar.pipeline.datasets.splitting import EXAMPLES, in_order, prompts_of, split_classes
+from fsar.pipeline.datasets.splitting import EXAMPLES, prompts_of, sort_videos, split_classes
 from fsar.pipeline.datasets.spreadsheet import TableRow, read_rows
 from fsar.pipeline.datasets.walk import refuse_url, stem
 from fsar.pipeline.video.files import extension, is_litter
@@ -20,7 +26,7 @@ from fsar.stores.listing import SPLITS, Listing, Source, Video
 def list_csv(data: Path, options: ListingOptions) -> Listing:
     if options.splits:
         raise UsageError("A csv data set gives its splits in a column called split. Leave out --splits.")
-    file = _the_file(data)
+    file = _csv_file(data)
     table = read_rows(file, options.column, needs_splits=not options.as_split)
     rows = _by_source(table)
     _check_spellings(table)
@@ -35,7 +41,7 @@ def list_csv(data: Path, options: ListingOptions) -> Listing:
             videos.append(Video(name, _label(row), splits[_label(row)], source, _group(row)))
         else:
             absent.append((splits[_label(row)], f"{source.path} (line {row.line})"))
-    videos, missing = in_order(videos), Counter(split for split, _ in absent)
+    videos, missing = sort_videos(videos), Counter(split for split, _ in absent)
     return Listing(
         dataset="csv",
         videos=videos,
@@ -45,7 +51,7 @@ def list_csv(data: Path, options: ListingOptions) -> Listing:
     )
 
 
-def _the_file(data: Path) -> Path:
+def _csv_file(data: Path) -> Path:
     if not data.is_dir():
         return data
     files = [
@@ -63,11 +69,11 @@ def _label(row: TableRow) -> str:
 
 
 def _group(row: TableRow) -> str:
-    return plain_spelling(row.optional("group"))
+    return normalise_spelling(row.optional("group"))
 
 
 def _by_source(table: list[TableRow]) -> dict[Source, TableRow]:
-    """A clip listed twice counts once, or it could be its own support."""
+    """Map each clip to its row. A repeated clip is kept once, or it could be both query and support."""
     rows: dict[Source, TableRow] = {}
     for row in table:
         for column in ("path", "label"):
@@ -90,14 +96,14 @@ def _span(row: TableRow) -> tuple[float | None, float | None]:
         end = round(start + duration, 9)
     if end is not None and end <= start:
         raise row.error(
-            f"the end, {end:g} s, is not after the start. Mend it, or remove the row if it is an event "
+            f"the end, {end:g} s, is not after the start. Fix it, or remove the row if it is an event "
             "without a length."
         )
     return start or None, end
 
 
 def _locate(folder: Path, cell: str) -> str:
-    """From the CSV file's folder; with Windows' backslashes, and accents stored either way."""
+    """Resolve a path from the CSV file's folder. Backslashes and both Unicode forms of accents work."""
     path = os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111  (Path raises on a name like ~take1)
     spellings = [os.path.normpath(folder / name) for name in (path, unicodedata.normalize("NFD", path))]
     return spellings[0] if path.isascii() else next(filter(os.path.exists, spellings), spellings[0])
@@ -107,12 +113,12 @@ def _ids(source: Source, row: TableRow) -> tuple[str, str]:
     part = ""
     if source.start or source.end:
         part = f"@{source.start or 0:.10g}-" + (f"{source.end:.10g}" if source.end else "")
-    name, path = portable(stem(Path(source.path).name)), row.cells["path"].replace("\\", "/")
+    name, path = normalise_name(stem(Path(source.path).name)), row.cells["path"].replace("\\", "/")
     return f"{_label(row)}/{name}{part}", f"{_label(row)}/{os.path.normpath(path).lstrip('/')}{part}"
 
 
 def _check_spellings(rows: list[TableRow]) -> None:
-    if pair := spelled_twice(map(_label, rows)):
+    if pair := find_respelling(map(_label, rows)):
         first, second = (next(row for row in rows if _label(row) == label) for label in pair)
         raise second.error(
             f"the label {pair[1]!r} is spelled {pair[0]!r} on line {first.line}. Spell them alike if they "
@@ -121,7 +127,7 @@ def _check_spellings(rows: list[TableRow]) -> None:
 
 
 def _descriptions(rows: list[TableRow]) -> dict[str, str]:
-    """Each class's prompt. A description that every class has is about something else, such as the place."""
+    """Return each class's prompt. If all classes share a description, no description is used."""
     classes = len(set(map(_label, rows)))
     pairs = {(row.optional("description"), _label(row)) for row in rows}
     for description, count in sorted(Counter(text for text, _ in pairs if text).items()):
@@ -132,7 +138,7 @@ def _descriptions(rows: list[TableRow]) -> dict[str, str]:
 
 
 def _per_class(rows: list[TableRow], column: str) -> dict[str, str]:
-    """The one value that a class has in `column`. Any of its rows may give it."""
+    """Return the one value that each class has in `column`. Any of the class's rows may give it."""
     firsts: dict[str, tuple[str, int]] = {}
     for row in rows:
         if not (value := row.optional(column)):

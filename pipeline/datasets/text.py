@@ -10,7 +10,7 @@ from fsar.errors import FsarError
 
 
 def read_text(path: Path) -> str:
-    """In UTF-8 or UTF-16. Code pages are refused, since their bytes do not say which of them is meant."""
+    """Read UTF-8 or UTF-16 text. Code pages are refused, because they cannot be told apart by their bytes."""
     match = from_bytes(_read(path), cp_isolation=["utf_8", "utf_16"], threshold=1.0).best()
     if match is None:
         raise FsarError(

@@ -1,4 +1,4 @@
-"""Times, as people write them in the cells of a table."""
+"""Parse times as people write them in the cells of a table."""
 
 import re
 
@@ -25,13 +25,13 @@ def is_blank(cell: str) -> bool:
 
 
 def looks_like_time(cell: str) -> bool:
-    """A number, a time code or a range of them, in any unit: far more than `seconds` accepts."""
+    """Recognise a number, a time code or a range of them, in any unit. `seconds` accepts far less."""
     rest = _WORDS_IN_TIMES.sub("", cell.lower())
     return any(map(str.isdigit, rest)) and not any(map(str.isalpha, rest)) and not _DATE.fullmatch(cell)
 
 
 def seconds(cell: str, heading: str, *, decimal_comma: bool) -> float | None:
-    """From 90, 90.5, 90,5, 90 s, 1:30 or 0:01:30.5. A bare number is in the unit that `heading` names.
+    """Parse 90, 90.5, 90,5, 90 s, 1:30 or 0:01:30.5. A bare number is in the unit that `heading` names.
 
     A `ValueError` says what is wrong with the cell, and what to do.
     """

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.names import portable
+from fsar.pipeline.datasets.names import normalise_name
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
 from fsar.progress import say
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+:/")
-"""One slash, since a `Path` merges the two. A Windows drive has a single letter."""
+"""It matches one slash, because `Path` merges the two. It does not match a Windows drive letter."""
 _PREVIEW_FOLDERS = re.compile(r"_?(thumb(nail)?s?|previews?|posters?|covers?)", re.IGNORECASE)
 
 
-class Found(NamedTuple):
+class FoundClip(NamedTuple):
     folders: tuple[str, ...]
-    """Those between the root and the clip."""
+    """The folders between the root and the clip."""
     name: str
     path: str
     is_frames: bool
@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 def stem(name: str) -> str:
-    """Only a video's extension is one: `take.2` may be a folder of frames."""
+    """Remove only a video extension, because a name such as `take.2` may be a folder of frames."""
     return name.rpartition(".")[0] if extension(name) in VIDEO_EXTENSIONS else name
 
 
@@ -42,18 +42,19 @@ def refuse_url(path: str | os.PathLike[str], where: str = "") -> None:
 
 
 def walk(
-    root: Path, names_a_clip: Callable[[str], object] = lambda _: False, *, check_links: bool = False
-) -> list[Found]:
-    """Every clip under `root`, videos before folders of frames and each in the order of their paths.
+    root: Path, is_clip_name: Callable[[str], object] = lambda _: False, *, check_links: bool = False
+) -> list[FoundClip]:
+    """Find every clip under `root`: first the videos, then the folders of frames, each sorted by path.
 
-    A folder is a clip where it holds images and no other clip, or, without being opened, where its stem
-    `names_a_clip`. Links are followed unless they lead back up. `check_links` refuses a broken link that may
-    have led to a folder, for data sets that have no list by which to notice what is missing.
+    A folder is a clip if it holds images and no other clip. It is also a clip, and is not opened, if
+    `is_clip_name` accepts its name. Symbolic links are followed unless they lead to a parent folder.
+    `check_links` refuses a broken link that may have led to a folder. Use it for data sets that have no list
+    of their videos, where the loss would go unnoticed.
     """
     if not root.is_dir():
         problem = "is a file, not a folder" if root.exists() else "does not exist"
         raise FsarError(f"{root} {problem}. Name the folder that holds the videos, unpacked.")
-    found = list(_walk(str(root), (), (str(root.resolve()),), names_a_clip, check_links))
+    found = list(_walk(str(root), (), (str(root.resolve()),), is_clip_name, check_links))
     if not found:
         raise FsarError(
             f"{root} holds no videos (.mp4, .avi, .webm and so on) and no folders of frames. "
@@ -65,12 +66,12 @@ def walk(
 def _walk(
     folder: str,
     folders: tuple[str, ...],
-    trail: tuple[str, ...],
-    names_a_clip: Callable[[str], object],
+    real_paths: tuple[str, ...],
+    is_clip_name: Callable[[str], object],
     check_links: bool,
     videos_beside: Collection[str] = (),
-) -> Iterator[Found]:
-    """`trail` holds the real path of each folder from the root down to this one."""
+) -> Iterator[FoundClip]:
+    """Walk one folder. `real_paths` holds the real path of each folder from the root down to this one."""
     try:
         with os.scandir(folder) as scan:
             entries = [entry for entry in scan if not is_litter(entry.name)]
@@ -80,41 +81,46 @@ def _walk(
     for entry in entries:
         ending = extension(entry.name)
         if entry.is_dir(follow_symlinks=False):
-            subfolders.append((entry, f"{trail[-1]}/{entry.name}"))
+            subfolders.append((entry, f"{real_paths[-1]}/{entry.name}"))
         elif ending in VIDEO_EXTENSIONS:
             videos.append(entry.name)
-            yield Found(folders, portable(entry.name), entry.path, False)
+            yield FoundClip(folders, normalise_name(entry.name), entry.path, False)
         elif ending in IMAGE_EXTENSIONS:
             images.append(entry.name)
         elif entry.is_symlink() and os.path.isdir(entry.path):  # noqa: PTH112
             real = os.path.realpath(entry.path)
-            if not any(Path(above).is_relative_to(real) for above in trail):
+            if not any(Path(above).is_relative_to(real) for above in real_paths):
                 subfolders.append((entry, real))
         elif check_links and entry.is_symlink() and not os.path.exists(entry.path):  # noqa: PTH110
             raise FsarError(
                 f"{entry.path} is a link to {Path(entry.path).readlink()}, which cannot be reached. "
-                "Mount its disk, mend the link or remove it."
+                "Mount its disk, fix the link or remove it."
             )
     has_clips = bool(videos)
     stems = set(map(stem, videos)) if subfolders else ()
     for entry, real in subfolders:
-        name = portable(entry.name)
-        if names_a_clip(stem(name)):
+        name = normalise_name(entry.name)
+        if is_clip_name(stem(name)):
             has_clips = True
-            yield Found(folders, name, entry.path, True)
+            yield FoundClip(folders, name, entry.path, True)
             continue
-        for clip in _walk(entry.path, (*folders, name), (*trail, real), names_a_clip, check_links, stems):
+        for clip in _walk(
+            entry.path, (*folders, name), (*real_paths, real), is_clip_name, check_links, stems
+        ):
             has_clips = True
             yield clip
     if images and not has_clips and folders:
         if _are_previews(folders[-1], images, videos_beside):
-            say(f"Passing over {folder}, which holds preview pictures and not the frames of a clip")
+            say(f"Skipping {folder}, which holds preview pictures and not the frames of a clip")
         else:
-            yield Found(folders[:-1], folders[-1], folder, True)
+            yield FoundClip(folders[:-1], folders[-1], folder, True)
 
 
 def _are_previews(folder: str, images: list[str], videos_beside: Collection[str]) -> bool:
-    """By the folder's name, or since each picture is named after a video. Numbers may be those of frames."""
+    """Recognise thumbnails by the folder's name, or because each image is named after a video beside it.
+
+    Names that are only numbers do not count, because they may be frame numbers.
+    """
     names = (stem(image.rpartition(".")[0]) for image in images)
     return bool(_PREVIEW_FOLDERS.fullmatch(folder)) or all(
         n in videos_beside and not n.isdigit() for n in names

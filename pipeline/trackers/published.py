@@ -1,4 +1,4 @@
-"""Trokens' published tracks, one NAME.pkl a video, in place of tracking.
+"""Read Trokens' published tracks, one NAME.pkl for each video, instead of tracking.
 
 A file holds the tensors `pred_tracks` (frames, n, 2), in pixels of the video at its own size,
 `pred_visibility` (frames, n) and `obj_ids` (n,). The number of points n varies from video to video.
@@ -21,10 +21,11 @@ KEYS = ("pred_tracks", "pred_visibility", "obj_ids")
 def read_published(
     path: Path, *, size: tuple[int, int], points: int, rows: int = 8
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Coordinates (rows, points, 2), visibility (rows, points) and clusters (points,), numbered from 0.
+    """Return coordinates (rows, points, 2), visibility (rows, points) and clusters (points,), numbered from
+    0.
 
     `size` is the video's (width, height) before any resizing. The rows are evenly spaced from the first frame
-    to the last. Points take turns by cluster, and are repeated where the file has too few.
+    to the last. The points are interleaved by cluster, and are repeated if the file has too few.
     """
     try:
         if path.stat().st_size > MAX_BYTES:

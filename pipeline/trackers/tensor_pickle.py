@@ -1,8 +1,8 @@
-"""Reads torch tensors that were saved by `pickle.dump`, as numpy arrays, without trusting the file.
+"""Read torch tensors that were saved by `pickle.dump` as NumPy arrays, without running code from the file.
 
-Such a file names two functions of torch's, and one of them unpickles further bytes with no restriction. Here
-each allowed name stands for a function of ours that only makes a view of the file's own bytes. So it can
-call nothing else, cannot ask for more memory than its size, and needs no GPU wherever it was saved.
+Such a file names two torch functions, and one of them unpickles further bytes without restriction. Here each
+allowed name is replaced by a function that only makes a view of the file's own bytes. So the file cannot call
+anything else or allocate more memory than its size, and tensors saved on a GPU load without one.
 """
 
 import io
@@ -35,7 +35,7 @@ _STORAGES = {
 
 
 def load_tensors(data: bytes) -> Any:
-    """The pickled object, with read-only arrays for its tensors. Raises ValueError for anything else."""
+    """Return the pickled object, with read-only arrays for tensors. Other content raises ValueError."""
     names = {
         "torch.storage._load_from_bytes": _storage,
         "torch._utils._rebuild_tensor_v2": _tensor,
@@ -55,7 +55,7 @@ def load_tensors(data: bytes) -> Any:
 
 
 class _Unpickler(pickle._Unpickler):
-    """The one in Python: the one in C reads a badly framed file otherwise than `pickletools` does."""
+    """The pure Python unpickler, because the C one reads bad framing differently from `pickletools`."""
 
     names: Mapping[str, Any]
 
@@ -69,7 +69,7 @@ class _Unpickler(pickle._Unpickler):
 
 
 def _load(stream: io.BytesIO, names: Mapping[str, Any]) -> Any:
-    """The next pickle in the stream."""
+    """Check and load the next pickle in the stream."""
     start = stream.tell()
     _check_instructions(stream)
     stream.seek(start)
@@ -79,8 +79,11 @@ def _load(stream: io.BytesIO, names: Mapping[str, Any]) -> Any:
 
 
 def _check_instructions(stream: io.BytesIO) -> None:
-    """Refuse what would exhaust an unpickler: lengths past the end of the file, and containers
-    that hold each other many times over, which take for ever to hash."""
+    """Refuse a pickle that would exhaust memory or time.
+
+    These are lengths past the end of the file, and containers nested by repeated reference, which take
+    exponential time to hash.
+    """
     memo: list[bool] = []  # whether each stored object may be recalled
     previous = ""
     for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
@@ -97,7 +100,7 @@ def _check_instructions(stream: io.BytesIO) -> None:
 
 
 def _storage(data: bytes) -> np.ndarray:
-    """torch's old format: three pickles of preamble, a description, a list of keys, a length, the values."""
+    """Parse torch's legacy storage: three header pickles, a description, the keys, a length, the values."""
     stream = io.BytesIO(data[:MAX_PREAMBLE])
     _, dtype, _, _, count, _ = [_load(stream, _STORAGES) for _ in range(5)][3]
     if not isinstance(dtype, np.dtype):

@@ -1,1 +1,1 @@
-"""From a video file or a folder of frames to the frames that are tracked and cached."""
+"""Decode a video file or a folder of frames into the frames that are tracked and cached."""

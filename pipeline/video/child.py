@@ -9,12 +9,12 @@ import threading
 import time
 from contextlib import suppress
 
-import fsar.pipeline.video.decode  # noqa: F401  (now, so that loading PyAV is not a video's time)
+import fsar.pipeline.video.decode  # noqa: F401  (loading PyAV must not count towards a timeout)
 from fsar.errors import FsarError, VideoError
 
 
-def serve(connection: socket.socket, beat: float) -> None:
-    """While decoding gets anywhere, send `None` every `beat` seconds."""
+def serve(connection: socket.socket, heartbeat: float) -> None:
+    """Answer requests. While decoding makes progress, send `None` every `heartbeat` seconds."""
     requests, replies = connection.makefile("rb"), connection.makefile("wb")
     last_sent = 0.0
 
@@ -25,7 +25,7 @@ def serve(connection: socket.socket, beat: float) -> None:
         last_sent = time.monotonic()
 
     def progress() -> None:
-        if time.monotonic() - last_sent > beat:
+        if time.monotonic() - last_sent > heartbeat:
             send(None)
 
     send(None)
@@ -35,7 +35,7 @@ def serve(connection: socket.socket, beat: float) -> None:
             send(read(source, progress=progress))
         except FsarError as error:
             send(error)
-        except Exception as error:  # noqa: BLE001  (whatever one file provokes, the others go on)
+        except Exception as error:  # noqa: BLE001  (no error in one file may stop the others)
             send(VideoError(f"{source.path} cannot be decoded ({error!r}). Replace or remove it."))
 
 
@@ -48,6 +48,6 @@ def _exit_with(parent: int) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=[int(sys.argv[2])], daemon=True).start()
-    with suppress(EOFError, ConnectionError):  # the parent has hung up
+    with suppress(EOFError, ConnectionError):  # The parent has closed the connection.
         serve(socket.socket(fileno=int(sys.argv[1])), float(sys.argv[3]))
     os._exit(0)

@@ -16,14 +16,14 @@ LONG_SIDE = 640
 """Larger frames are scaled down to this."""
 MAX_SIDE = 8192
 MAX_SECONDS = 4 * 3600
-SLACK = 0.001
-"""Seconds by which a timestamp may be off: Matroska rounds them to milliseconds."""
+TIME_TOLERANCE = 0.001
+"""The seconds by which a timestamp may be wrong. Matroska rounds timestamps to milliseconds."""
 
 Pixels = NDArray[np.uint8]
 Seconds = NDArray[np.float64]
 Indices = NDArray[np.int64]
-Progress = Callable[[], None]
-"""Called whenever a decoder has got a little further."""
+ProgressCallback = Callable[[], None]
+"""A function that a decoder calls whenever it has made progress."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,29 +44,30 @@ class DecodedClip:
         return cls(frames, times, np.linspace(0, len(frames) - 1, cached).round().astype(np.int64), size)
 
 
-def choose_frames(times: Seconds, source: Source, fps: float, least: int = KEYFRAMES) -> Indices:
-    """Of frames first shown at the ascending `times` (N,), the F to track between the source's start and end.
+def choose_frames(times: Seconds, source: Source, fps: float, min_frames: int = KEYFRAMES) -> Indices:
+    """Choose the F frames to track between the source's start and end, given all frames' sorted `times` (N,).
 
-    They are those on screen every 1 / `fps` seconds. Where that gives more than 128, fewer than `least`, or
-    more than there are frames, the moments are spread evenly from the first frame to the last instead.
+    They are the frames on screen every 1 / `fps` seconds. If that gives more than 128 frames, fewer than
+    `min_frames`, or more than the clip has, the moments are spread evenly from the first frame to the last
+    instead.
     """
-    start, end = source.start or 0.0, np.inf if source.end is None else source.end
-    first = max(int(np.searchsorted(times, start + SLACK, "right")) - 1, 0)
-    last = max(int(np.searchsorted(times, end - SLACK)) - 1, first)
-    # Only the frames of the part count, so that it does not matter where decoding began.
+    start, end = source.interval
+    first = max(int(np.searchsorted(times, start + TIME_TOLERANCE, "right")) - 1, 0)
+    last = max(int(np.searchsorted(times, end - TIME_TOLERANCE)) - 1, first)
+    # Use only the frames inside the clip, so that the result does not depend on where decoding began.
     gaps = np.diff(times[max(min(first, len(times) - 2), 0) : last + 2])
     step = float(np.median(gaps)) if len(gaps) else 1 / fps
-    if start >= times[-1] + max(step, SLACK):
-        raise past_the_end(source, times[-1] + step)
-    begin = max(times[first], start - step)  # a still may have been on screen since long before the start
+    if start >= times[-1] + max(step, TIME_TOLERANCE):
+        raise past_the_end_error(source, times[-1] + step)
+    begin = max(times[first], start - step)  # One frame may have been on screen since long before the start.
     span = max(times[last] - begin, 0.0)
     check_length(source, span)
 
-    at_rate = int((span + SLACK) * fps) + 1
-    count = max(min(at_rate, last - first + 1, MAX_FRAMES), least)
+    at_rate = int((span + TIME_TOLERANCE) * fps) + 1
+    count = max(min(at_rate, last - first + 1, MAX_FRAMES), min_frames)
     moments = np.arange(count) / fps if count == at_rate else np.linspace(0, span, count)
-    # Just under half the usual gap: the nearest frame at a steady rate, and never one from beyond a pause.
-    # Of two that are equally near it is the earlier, however the container rounds its timestamps.
+    # Looking ahead by just under half the usual gap picks the nearest frame at a constant frame rate, and
+    # never a frame after a pause. A tie goes to the earlier frame, however the timestamps were rounded.
     lead = 0.48 * (min(step, 1 / fps) if count == at_rate else step)
     chosen = np.searchsorted(times, begin + moments + lead, "right") - 1
     chosen[0] = first
@@ -93,7 +94,7 @@ def check_length(source: Source, seconds: float) -> None:
         )
 
 
-def past_the_end(source: Source, seconds: float) -> VideoError:
+def past_the_end_error(source: Source, seconds: float) -> VideoError:
     return VideoError(
         f"{source.path} ends at {seconds:.2f} s, before the clip's start at {source.start:g} s. "
         "Give the start in seconds from the beginning of the file."

@@ -1,4 +1,4 @@
-"""Open a video file with PyAV, and nothing but that file."""
+"""Open a video file with PyAV, without letting FFmpeg open any other file or address."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,25 +12,27 @@ from av.video.stream import VideoStream
 
 from fsar.errors import VideoError
 from fsar.pipeline.video.clip import check_size
-from fsar.pipeline.video.truncation import check_whole, cut_short
+from fsar.pipeline.video.truncation import check_not_truncated, cut_short
 
-# FFmpeg goes by content, not by extension. These formats hold their own frames; playlists, which would
-# make it open other files or the network, are left out.
+# FFmpeg detects the format from the content, not from the extension. These formats hold their own frames.
+# Playlists are left out, because they would make FFmpeg open other files or the network.
 _OPTIONS = {
     "format_whitelist": "asf,avi,dv,flv,gif,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,"
     "nut,ogg,rm,yuv4mpegpipe",
     "protocol_whitelist": "file",
 }
 # PyAV 18, the last for Python 3.11, refuses tags that are not UTF-8 unless told. Later ones lack the keyword.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+_IGNORE_BAD_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 @contextmanager
 def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The file and its main video stream. Any failure of FFmpeg's inside the block is a `VideoError`."""
-    check_whole(path)
+    """Yield the container and its main video stream. An FFmpeg error in the block raises `VideoError`."""
+    check_not_truncated(path)
     try:
-        container = av.open(f"file:{Path(path).absolute()}", "r", container_options=_OPTIONS, **_ANY_TAGS)
+        container = av.open(
+            f"file:{Path(path).absolute()}", "r", container_options=_OPTIONS, **_IGNORE_BAD_TAGS
+        )
     except av.FFmpegError as error:
         raise VideoError(
             f"{path} is not a video, or its header is missing or damaged. Replace or remove it."
@@ -42,10 +44,10 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
                 _check_holds_last_frame(path, stream)
             yield container, stream
         except av.FFmpegError as error:
-            raise damaged(path, str(error.strerror)) from error
+            raise damaged_error(path, str(error.strerror)) from error
 
 
-def damaged(path: str, evidence: str) -> VideoError:
+def damaged_error(path: str, evidence: str) -> VideoError:
     return VideoError(f"{path} is damaged: {evidence}. Replace or remove it.")
 
 
@@ -64,19 +66,19 @@ def _main_stream(path: str, container: InputContainer) -> VideoStream:
 
 
 def demux(container: InputContainer, *streams: VideoStream) -> Iterator["av.Packet[Any]"]:
-    with suppress(IndexError):  # from PyAV at the end of a file in which a new stream began midway
+    with suppress(IndexError):  # PyAV raises this at the end of a file in which a new stream began midway.
         yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
 def stated_duration(container: InputContainer, stream: VideoStream) -> float:
-    """Seconds, by the header, which may be wrong. 0 where it says nothing."""
+    """Return the duration in seconds that the header states, or 0 if it states none. It may be wrong."""
     if stream.duration and stream.time_base:
         return float(stream.duration * stream.time_base)
     return (container.duration or 0) / av.time_base
 
 
-def check_reaches(path: str, last: float, stated: float) -> None:
-    """Refuse a file in which neither picture nor sound lasts as long as the header says."""
+def check_stated_duration(path: str, last: float, stated: float) -> None:
+    """Refuse a file in which neither the video nor the audio lasts as long as the header says."""
     enough = 0.9 * stated - 0.5
     if last >= enough:
         return

@@ -1,4 +1,4 @@
-"""Turn decoded frames into upright RGB pictures of one size."""
+"""Convert decoded frames to upright RGB images of one size."""
 
 import av
 import numpy as np
@@ -8,12 +8,12 @@ from fsar.errors import VideoError
 from fsar.pipeline.video.clip import Pixels, check_size, scaled_size
 
 
-class Converter:
-    """Every frame takes the size and the orientation of the `first`."""
+class FrameConverter:
+    """Converts every frame to the size and the orientation of the `first` frame."""
 
     def __init__(self, name: str, first: av.VideoFrame) -> None:
         self._name, self._reformatter = name, VideoReformatter()
-        # The display matrix sends (x, y) to (ax + cy, bx + dy). It is followed to the nearest quarter turn.
+        # The display matrix maps (x, y) to (ax + cy, bx + dy). Its rotation is rounded to a multiple of 90°.
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (
             (1, 0, 0, 0, 1) if matrix is None else np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
@@ -26,7 +26,7 @@ class Converter:
         self.size = (first.height, first.width) if self._transpose else (first.width, first.height)
         """Width and height of the upright original."""
         self.shape = (*scaled_size(*self.size)[::-1], 3)
-        """(H, W, 3) of the pictures."""
+        """The shape (H, W, 3) of the converted images."""
 
     def __call__(self, frame: av.VideoFrame) -> Pixels:
         check_size(self._name, frame.width, frame.height)

@@ -1,4 +1,4 @@
-"""Decode any source: the entry to this package."""
+"""Decode a video file or a folder of frames. This is the entry point of the package."""
 
 import math
 import re
@@ -9,24 +9,24 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from fsar.errors import FsarError, UsageError, VideoError
-from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip, Progress, past_the_end
+from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip, ProgressCallback, past_the_end_error
 from fsar.pipeline.video.container import open_video, stated_duration
 from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
-from fsar.pipeline.video.shortcuts import expected_times, frames_around
+from fsar.pipeline.video.seeking import expected_times, frames_around
 from fsar.pipeline.video.with_decord import decode_with_decord
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
 
-DECODERS: dict[str, Callable[[Source, float, int, Progress], DecodedClip]] = {
+DECODERS: dict[str, Callable[[Source, float, int, ProgressCallback], DecodedClip]] = {
     "pyav": decode_with_pyav,
     "decord": decode_with_decord,
 }
 _URL = re.compile(r"(?:^|/)([A-Za-z][A-Za-z0-9+]+):/+(.*)")
-"""Also after it was taken for a relative path and joined to a folder."""
+"""It also matches a URL that was mistaken for a relative path and joined to a folder."""
 
 
 def require_decoder(name: str) -> None:
-    """Fail now where every video would."""
+    """Check that the decoder is available, so that the job fails once and not for every video."""
     if name not in DECODERS:
         raise UsageError(f"There is no decoder {name!r}. Choose {' or '.join(DECODERS)}.")
     if name == "decord" and find_spec("decord") is None:
@@ -41,9 +41,9 @@ def decode(
     fps: float,
     frames: int = KEYFRAMES,
     decoder: str = "pyav",
-    progress: Progress = lambda: None,
+    progress: ProgressCallback = lambda: None,
 ) -> DecodedClip:
-    """The frames to track at `fps`, of which `frames` are cached. An unusable source raises `VideoError`."""
+    """Decode the frames to track at `fps`; `frames` of them are cached. A bad source raises `VideoError`."""
     require_decoder(decoder)
     if not 0 < fps < math.inf:
         raise UsageError(f"The tracking rate must be above 0 frames a second, not {fps}.")
@@ -51,18 +51,18 @@ def decode(
         return (decode_folder if is_folder else DECODERS[decoder])(source, fps, frames, progress)
 
 
-def duration(source: Source, *, progress: Progress = lambda: None) -> float:
-    """Seconds from the source's start to its end, or to the end of its last frame."""
+def duration(source: Source, *, progress: ProgressCallback = lambda: None) -> float:
+    """Return the seconds from the source's start to its end, or to the end of the video's last frame."""
     with _reading(source) as is_folder:
         total = folder_duration(source.path) if is_folder else _file_duration(source.path, progress)
-    start = source.start or 0.0
+    start, end = source.interval
     if start >= total:
-        raise past_the_end(source, total)
-    return (total if source.end is None else min(source.end, total)) - start
+        raise past_the_end_error(source, total)
+    return min(end, total) - start
 
 
-def _file_duration(path: str, progress: Progress) -> float:
-    """The header says where to look for the last frame; it may itself count the sound, or be missing."""
+def _file_duration(path: str, progress: ProgressCallback) -> float:
+    """Find the end of the last frame. The header's duration may include audio, or be missing."""
     with open_video(path) as (container, stream):
         stated, step = stated_duration(container, stream), 1 / float(stream.guessed_rate or 25)
     expected = expected_times(Source(path, max(stated - 1, 0.0)), progress)[-1]
@@ -71,8 +71,8 @@ def _file_duration(path: str, progress: Progress) -> float:
 
 @contextmanager
 def _reading(source: Source) -> Iterator[bool]:
-    """Check the source, say whether it is a folder, and put the system's errors into words."""
-    start, end = source.start or 0.0, math.inf if source.end is None else source.end
+    """Check the source, yield whether it is a folder, and turn an `OSError` into a `VideoError`."""
+    start, end = source.interval
     if not 0 <= start < end:
         raise VideoError(
             f"The clip of {source.path} runs from {start:g} s to {end:g} s. "

@@ -1,4 +1,4 @@
-"""Which names are videos, which are frames, and which are litter."""
+"""Recognise videos, images and system files by their names."""
 
 import re
 
@@ -9,7 +9,7 @@ VIDEO_EXTENSIONS = frozenset(
 )
 IMAGE_EXTENSIONS = frozenset({"bmp", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp"})
 
-_LITTER = frozenset(
+_SYSTEM_FILES = frozenset(
     {"__macosx", "@eadir", "#recycle", "@recycle", "$recycle.bin", "system volume information", "lost+found"}
     | {"thumbs.db", "desktop.ini"}
 )
@@ -17,14 +17,14 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def extension(name: str) -> str:
-    """In lower case and without the dot; empty where there is none."""
+    """Return a file's extension in lower case and without the dot, or "" if it has none."""
     _, dot, ending = name.rpartition(".")
     return ending.lower() if dot else ""
 
 
 def is_litter(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system or a file server."""
-    return name.startswith(".") or name.lower() in _LITTER
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

@@ -1,4 +1,4 @@
-"""A folder of images as a clip."""
+"""Read a folder of images as a clip."""
 
 import re
 from collections import Counter
@@ -16,13 +16,13 @@ from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import DecodedClip, Progress, check_size, choose_frames, scaled_size
+from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, check_size, choose_frames, scaled_size
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter, natural_order
 from fsar.stores.listing import Source
 
 RATE_FILE = "fps.txt"
-UNSTATED_FPS = 10.0
-"""For a whole folder that states no rate. At this one, every image is tracked up to the cap."""
+DEFAULT_FPS = 10.0
+"""The frame rate assumed for a folder without `fps.txt`. At this rate every image is tracked, up to 128."""
 
 _FLOW = ("flow_x_", "flow_y_")
 """The optical flow that mmaction2 and denseflow write beside the frames."""
@@ -33,11 +33,11 @@ def frame_files(folder: str) -> tuple[Path, ...]:
     return _frame_files(Path(folder).absolute(), Path(folder).stat().st_ctime_ns)
 
 
-@lru_cache(maxsize=1)  # a timeline asks once for each window
+@lru_cache(maxsize=1)  # A timeline calls this once for each window.
 def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
     names = [path.name for path in folder.iterdir() if not is_litter(path.name)]
     if videos := [name for name in names if extension(name) in VIDEO_EXTENSIONS]:
-        raise VideoError(  # or a stray thumbnail would be taken for the clip
+        raise VideoError(  # Otherwise a stray thumbnail would be taken for the clip.
             f"{folder} holds videos, such as {min(videos)}, so it is not a folder of frames. Name the videos "
             "themselves, or move them out."
         )
@@ -50,7 +50,7 @@ def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
 
 
 def _check_one_series(folder: Path, images: list[str]) -> None:
-    """The names of one series differ only in their numbers. Names that all differ in more are accepted."""
+    """Refuse several numbered sequences in one folder. Names that share no pattern at all are accepted."""
     series = {re.sub("[0-9]+", "0", Path(name).stem.lower()): name for name in images}
     stem, copies = Counter(Path(name).stem for name in images).most_common(1)[0]
     if copies > 1:
@@ -73,7 +73,7 @@ def _rate(folder: str, *, needed: bool) -> float:
     if not file.is_file():
         if needed:
             raise VideoError(f"{folder} is a folder of frames, so times in it need a frame rate. {advice}")
-        return UNSTATED_FPS
+        return DEFAULT_FPS
     text = file.read_text("utf-8-sig", "replace").strip()
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{0,20}|/[1-9][0-9]{0,8})?", text) or not Fraction(text):
         raise VideoError(
@@ -82,8 +82,8 @@ def _rate(folder: str, *, needed: bool) -> float:
     return float(Fraction(text))
 
 
-def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
-    """Every frame takes the size of the first."""
+def decode_folder(source: Source, fps: float, cached: int, progress: ProgressCallback) -> DecodedClip:
+    """Decode a folder of frames. Every frame is resized to the size of the first."""
     files = frame_files(source.path)
     times = np.arange(len(files)) / _rate(source.path, needed=bool(source.start) or source.end is not None)
     chosen = choose_frames(times, source, fps, cached)
@@ -98,12 +98,12 @@ def decode_folder(source: Source, fps: float, cached: int, progress: Progress) -
 
 
 def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:
-    """The upright 8-bit image. A JPEG much larger than `at_least` is decoded at a fraction of its size."""
+    """Read an upright 8-bit image. A JPEG much larger than `at_least` is decoded at a reduced size."""
     with _opened(files[index]) as image:
-        if (values := _deep_values(files[index], image)) is not None:
-            shallow = Image.fromarray((values >> _bit_depth(files) - 8).clip(max=255).astype(np.uint8))
-            shallow.info = image.info
-            return ImageOps.exif_transpose(shallow)
+        if (values := _read_16_bit(files[index], image)) is not None:
+            eight_bit = Image.fromarray((values >> _bit_depth(files) - 8).clip(max=255).astype(np.uint8))
+            eight_bit.info = image.info
+            return ImageOps.exif_transpose(eight_bit)
         if at_least:
             image.draft("RGB", (max(at_least), max(at_least)))
         return ImageOps.exif_transpose(image)
@@ -119,8 +119,8 @@ def _opened(path: Path) -> Iterator[ImageFile]:
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 
 
-def _deep_values(path: Path, image: ImageFile) -> NDArray[Any] | None:
-    """The pixels of a 16-bit image, and None for any other."""
+def _read_16_bit(path: Path, image: ImageFile) -> NDArray[Any] | None:
+    """Return the pixels of a 16-bit image, or None for any other image."""
     if image.mode.startswith("I"):
         return np.asarray(image)
     if image.format in ("PNG", "TIFF") and ";16" in str(image.tile[0].args):  # Pillow would drop the low byte
@@ -132,7 +132,7 @@ def _deep_values(path: Path, image: ImageFile) -> NDArray[Any] | None:
 
 
 def _bit_depth(files: tuple[Path, ...]) -> int:
-    """Cameras store 10, 12 or 14 bits in 16-bit images. The brightest value in 16 frames says how many."""
+    """Estimate how many of the 16 bits the camera used, from the brightest value in 16 frames."""
     return _sampled_bit_depth(
         tuple((path, path.stat().st_ctime_ns) for path in files[:: -(-len(files) // 16)])
     )
@@ -143,7 +143,7 @@ def _sampled_bit_depth(sample: tuple[tuple[Path, int], ...]) -> int:
     bits = []
     for path, _ in sample:
         with _opened(path) as image:
-            if (values := _deep_values(path, image)) is not None:
+            if (values := _read_16_bit(path, image)) is not None:
                 bits.append(int(values.max()).bit_length())
     depth = max(bits, default=16)
     return max(depth + depth % 2, 8)

@@ -1,7 +1,7 @@
 """Decode in a child process, so that a video that hangs or crashes the decoder fails alone.
 
-A plain subprocess, since process pools fork or import the user's script again, and have no way to time one
-task by its progress. The pickles here pass between our own two processes, over a socket that has no address.
+It is a plain subprocess, because process pools fork or import the user's script again, and cannot time out a
+task by its progress. Pickles pass only between fsar's own two processes, over an unnamed socket pair.
 """
 
 import os
@@ -28,9 +28,10 @@ _T = TypeVar("_T")
 
 
 class IsolatedDecoder:
-    """`decode` and `duration` in a long-lived child. One thread decodes with it; any thread may close it.
+    """Runs `decode` and `duration` in a long-lived child. One thread decodes with it, and any thread may
+    close it.
 
-    `timeout` is the seconds that a video may go without progress, so a long video needs no longer limit.
+    `timeout` is the number of seconds that a video may go without progress, so it also suits long videos.
     """
 
     def __init__(
@@ -51,8 +52,8 @@ class IsolatedDecoder:
     def _ask(self, read: Callable[..., _T], source: Source) -> _T:
         source = replace(source, path=str(Path(source.path).absolute()))  # the child does not follow chdir
         if self._child is not None and self._child.process.poll() is not None:
-            self.close()  # it died between videos, which is not this one's fault
-        child = self._child = self._child or _Child(beat=min(self._timeout / 10, 1.0))
+            self.close()  # The child died between two videos, so this video is not the cause.
+        child = self._child = self._child or _Child(heartbeat=min(self._timeout / 10, 1.0))
         try:
             reply = child.ask(read, source, self._timeout)
         except TimeoutError:
@@ -66,7 +67,7 @@ class IsolatedDecoder:
                 f"{source.path} crashed the decoder ({child.ending()}). Replace or remove it."
             ) from None
         except BaseException:
-            self.close()  # or the next video would get this one's frames
+            self.close()  # Otherwise the next video would receive this video's frames.
             raise
         if isinstance(reply, FsarError):
             raise reply
@@ -85,19 +86,19 @@ class IsolatedDecoder:
 
 
 class _Child:
-    def __init__(self, beat: float) -> None:
+    def __init__(self, heartbeat: float) -> None:
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
         self._ready = False
         with theirs:
-            arguments = [str(theirs.fileno()), str(os.getpid()), str(beat)]
+            arguments = [str(theirs.fileno()), str(os.getpid()), str(heartbeat)]
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "fsar.pipeline.video.child", *arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
-                process_group=0,  # out of reach of the terminal's Ctrl-C
+                process_group=0,  # so that the terminal's Ctrl-C does not reach it
             )
 
     def ask(self, read: Callable[..., _T], source: Source, timeout: float) -> _T | FsarError:
@@ -106,7 +107,7 @@ class _Child:
         self._socket.settimeout(timeout)
         self._socket.sendall(pickle.dumps((read, source)))
         reply: _T | FsarError | None = None
-        while reply is None:  # a sign of progress
+        while reply is None:  # None is a heartbeat.
             reply = pickle.load(self._replies)
         return reply
 

@@ -1,6 +1,6 @@
-"""Tell a file that was cut short from the sizes that its own structure states.
+"""Detect a truncated file from the sizes stated in its own container structure.
 
-FFmpeg decodes what is there without complaint, and frame counts in headers are often wrong in whole files.
+FFmpeg decodes a truncated file without an error, and the header's frame count is often wrong in a whole file.
 """
 
 import os
@@ -16,7 +16,7 @@ _MATROSKA_HEADER = bytes.fromhex("1a45dfa3")
 _MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
-def check_whole(path: str) -> None:
+def check_not_truncated(path: str) -> None:
     with Path(path).open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size == 0:
@@ -25,7 +25,7 @@ def check_whole(path: str) -> None:
         file.seek(0)
         if file.read(4) == b"RIFF" and stated > _ZEROS:
             file.seek(stated - _ZEROS // 2)
-            if file.read(_ZEROS) == bytes(_ZEROS):  # the room that a download had reserved
+            if file.read(_ZEROS) == bytes(_ZEROS):  # space that an unfinished download had reserved
                 raise cut_short(path, "its last frames and its index are zeros")
     if stated > size:
         raise cut_short(path, f"it has {size:,} bytes of at least {stated:,}")
@@ -36,7 +36,7 @@ def cut_short(path: str, evidence: str) -> VideoError:
 
 
 def _stated_size(file: BinaryIO, size: int) -> int:
-    """The least size that the file can have if it is whole; 0 where it does not say."""
+    """Return the smallest size that the complete file can have, or 0 if its format does not say."""
     head = file.read(4096)
     if head[:4] == b"RIFF" and head[8:12] == b"AVI ":
         return _end_of_avi_frames(file, size)
@@ -55,7 +55,7 @@ def _stated_size(file: BinaryIO, size: int) -> int:
 
 
 def _end_of_avi_frames(file: BinaryIO, size: int) -> int:
-    """Only the lists of frames count: a file that lacks no more than its index plays in full."""
+    """Return the offset where an AVI's frames end. A file that lacks only its index still plays in full."""
     at = end = 0
     while at + 12 <= size:
         file.seek(at)
@@ -73,10 +73,10 @@ def _end_of_avi_frames(file: BinaryIO, size: int) -> int:
 
 
 def _end_of_mp4_boxes(file: BinaryIO, size: int) -> int:
-    """Only the boxes of frames and their tables count: some phones append data that is no box.
+    """Return the offset where an MP4's media and index boxes end. Some phones append other data after them.
 
-    Frames that follow their table do not count either. Some writers overstate their size, and the table says
-    better where the last frame ends.
+    An `mdat` box that follows the `moov` box is ignored. Some writers overstate its size, and the index in
+    `moov` gives the end of the last frame more reliably.
     """
     at = end = 0
     counted = {b"mdat", b"moov", b"moof"}

@@ -1,4 +1,4 @@
-"""Decoding by decord, for comparison with code that uses it."""
+"""Decode with decord, for comparison with code that uses it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,17 +8,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import DecodedClip, Pixels, Progress
-from fsar.pipeline.video.shortcuts import frames_around
+from fsar.pipeline.video.clip import DecodedClip, Pixels, ProgressCallback
+from fsar.pipeline.video.seeking import frames_around
 from fsar.pipeline.video.with_pyav import decode_with_pyav
 from fsar.stores.listing import Source
 
 _TOLERANCE = 24
-"""Grey levels by which a block of 4×4 pixels may differ between the two libraries' pictures of one frame."""
+"""The grey levels by which a block of 4×4 pixels may differ between decord's and PyAV's image of a frame."""
 
 
-def decode_with_decord(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
-    """decord's pixels for the frames that PyAV chooses. It reads in order, since its seeks land wrongly."""
+def decode_with_decord(source: Source, fps: float, cached: int, progress: ProgressCallback) -> DecodedClip:
+    """Return decord's pixels for the frames that PyAV chooses. decord seeks inexactly, so it never seeks."""
     import decord
 
     # decord follows playlists, hangs on files cut short and misreads times: PyAV reads the file first.
@@ -28,11 +28,12 @@ def decode_with_decord(source: Source, fps: float, cached: int, progress: Progre
         reader = decord.VideoReader(str(Path(source.path).absolute()), num_threads=1)
         previous = None
         for time, frame in frames_around(replace(source, start=None), progress):
-            if frame is not previous:  # or the same frame is shown again
+            if frame is not previous:  # Otherwise the previous frame is repeated.
                 pixels, previous = reader.next().asnumpy(), frame
             if (places := clip.times == time).any():
                 expected = clip.frames[places.argmax()]
-                if pixels.shape[2] != 3:  # it takes the padding of a narrow frame's rows for more channels
+                # decord mistakes the row padding of a narrow frame for extra channels.
+                if pixels.shape[2] != 3:
                     raise refusal
                 picture = np.asarray(
                     Image.fromarray(pixels).resize(expected.shape[1::-1], Image.Resampling.BOX)

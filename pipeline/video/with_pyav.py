@@ -1,17 +1,17 @@
-"""The default decoder."""
+"""Decode with PyAV, the default decoder."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from fsar.pipeline.video.clip import DecodedClip, Progress, Seconds, choose_frames
-from fsar.pipeline.video.convert import Converter
-from fsar.pipeline.video.shortcuts import expected_times, frames_around
+from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, Seconds, choose_frames
+from fsar.pipeline.video.convert import FrameConverter
+from fsar.pipeline.video.seeking import expected_times, frames_around
 from fsar.stores.listing import Source
 
 
-def decode_with_pyav(source: Source, fps: float, cached: int, progress: Progress) -> DecodedClip:
-    """Only the frames that are expected to be chosen are kept. If others are chosen, it decodes again."""
+def decode_with_pyav(source: Source, fps: float, cached: int, progress: ProgressCallback) -> DecodedClip:
+    """Decode a clip, keeping only the predicted frames. Decode again if the prediction was wrong."""
     times = expected_times(source, progress)
     wanted = times[
         choose_frames(times, replace(source, start=min(source.start or 0.0, times[-1])), fps, cached)
@@ -25,16 +25,16 @@ def decode_with_pyav(source: Source, fps: float, cached: int, progress: Progress
 
 
 def _read(
-    source: Source, wanted: Seconds, cached: int, progress: Progress
+    source: Source, wanted: Seconds, cached: int, progress: ProgressCallback
 ) -> tuple[DecodedClip | None, Seconds]:
-    """The clip of the frames at the `wanted` times, if there are any, and the times of all frames decoded."""
+    """Return a clip of the frames at the `wanted` times, or None, and the times of all decoded frames."""
     clip, times, keep = None, [], set(wanted.tolist())
     for time, frame in frames_around(source, progress):
         times.append(time)
         if time not in keep:
             continue
         if clip is None:
-            convert = Converter(source.path, frame)
+            convert = FrameConverter(source.path, frame)
             clip = DecodedClip.of(
                 np.empty((len(wanted), *convert.shape), np.uint8), wanted, convert.size, cached
             )

@@ -25,7 +25,7 @@ _OPTIONS = {
 
 
 def write_video(path: str | Path, frames: Iterable[Pixels], *, fps: float, codec: str | None = None) -> None:
-    """Write a video whole or not at all, over whatever is there. A user's `-o` goes to `write_output`."""
+    """Write a video atomically over any existing file. For a path that a user names, use `write_output`."""
     content = encode_video(Path(path).name, frames, fps=fps, codec=codec)
     with replacing(Path(path)) as draft:
         draft.write_bytes(content)
@@ -36,7 +36,7 @@ def encode_video(
 ) -> bytes:
     """Encode RGB `frames`, each (H, W, 3), in the codec that suits the file's `name` unless one is given.
 
-    Players need even sides, so an odd one gains a copy of its last row or column.
+    Players need even sides, so an odd side is padded with a copy of its last row or column.
     """
     suffix = Path(name).suffix.lower()
     codec = codec or CODECS.get(suffix)

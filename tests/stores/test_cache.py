@@ -11,7 +11,7 @@ from fsar.errors import CacheError, UsageError
 from fsar.stores.cache import open_cache
 from fsar.stores.json_checksum import add_checksum
 from fsar.stores.location import locate
-from fsar.stores.manifest import Commit, runs
+from fsar.stores.manifest import Commit, row_ranges
 from fsar.stores.shards import write_shard
 from fsar.stores.summary import summarise
 from fsar.stores.writer import open_writer
@@ -124,7 +124,7 @@ def test_an_unsound_index_is_refused(cache, change):
 
 
 def test_rows_as_ranges():
-    assert list(runs({7, 0, 2, 1, 9, 8, 12})) == [(0, 3), (7, 10), (12, 13)]
+    assert list(row_ranges({7, 0, 2, 1, 9, 8, 12})) == [(0, 3), (7, 10), (12, 13)]
 
 
 def test_a_place_that_cannot_be_written_is_named(cache, tmp_path, monkeypatch):

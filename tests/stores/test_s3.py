@@ -19,7 +19,7 @@ from fsar.stores.cache import open_cache
 from fsar.stores.chunks import DamagedChunk
 from fsar.stores.location import LOCK, locate
 from fsar.stores.manifest import Commit
-from fsar.stores.s3_client import Client
+from fsar.stores.s3_client import S3Client
 from fsar.stores.shards import write_shard
 from fsar.stores.writer import CacheWriter, open_writer
 from fsar.train.fit.training import train
@@ -35,7 +35,7 @@ TRACKS = "motion/tracks/c.0.0.0.0"
 @pytest.fixture(scope="session")
 def running(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("aws")) as server:
-        Client("videos").call("create_bucket")
+        S3Client("videos").call("create_bucket")
         yield server
 
 
@@ -313,7 +313,7 @@ class TestLock:
         monkeypatch.setattr(s3_lease, "SECONDS", 0.2)
         with ExitStack() as second:
             with monkeypatch.context() as patch, ExitStack() as first:
-                patch.setattr(s3_lease, "_BEATS", 0.001)
+                patch.setattr(s3_lease, "_HEARTBEATS", 0.001)
                 stalled = first.enter_context(open_writer(locate(url)))
                 patch.undo()
                 successor = second.enter_context(open_writer(locate(url)))

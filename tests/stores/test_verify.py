@@ -99,11 +99,11 @@ def test_damaged_values_are_named_and_extracted_again(extracted, tmp_path, harm,
         ("clip/text/zarr.json", lambda b: b"[]"),
     ],
 )
-def test_metadata_is_mended_without_extraction(extracted, tmp_path, key, change):
+def test_metadata_is_repaired_without_extraction(extracted, tmp_path, key, change):
     cache = shutil.copytree(extracted[0], tmp_path / "cache")
     edit(cache / key, change) if change else (cache / key).unlink()
     assert [each.key for each in verify(cache).damage] == [key]
-    assert "It is mended." in fsar("verify", cache, "--repair", status=1).stdout
+    assert "The cache is repaired." in fsar("verify", cache, "--repair", status=1).stdout
     assert (cache / key).read_bytes() == (extracted[0] / key).read_bytes()
     assert contents(cache) == contents(extracted[0])
 
@@ -139,7 +139,7 @@ def test_rows_that_do_not_count_are_no_damage_and_other_shards_and_layers_stay(t
     classes = {"train": 4, "test": 2}
     make_cache(tmp_path, classes=classes, width=1, layers=layers, failed=[3], unwritten=range(32, 36))
     spoil(tmp_path, "clip", "frames", 1, np.finfo(np.float16).max)
-    assert "is sound: 31 videos" in fsar("verify", tmp_path).stdout
+    assert "is intact: 31 videos" in fsar("verify", tmp_path).stdout
     (tmp_path / "motion.grid/tracks/c.1.0.0.0").unlink()
     flip(tmp_path / "clip@1/frames/c.1.0.0", 0)
     verdict = verify(tmp_path, repair=True)

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fsar.errors import FsarError
-from fsar.jobs.extract.run import list_for
+from fsar.jobs.extract.run import list_dataset
 from fsar.pipeline.datasets import ListingOptions
 from fsar.stores.fingerprint import digest
 from fsar.stores.listing import Source
@@ -22,13 +22,13 @@ def write(data, *names):
 
 
 def splits(folder, dataset="folder"):
-    listing = list_for(folder / "cache", dataset, folder / "data", ListingOptions())
+    listing = list_dataset(folder / "cache", dataset, folder / "data", ListingOptions())
     return {video.label: video.split for video in listing.videos}
 
 
 def extract(folder):
     """Commit what is left as a worker would. Gives the ids that each layer lacked, and the index."""
-    listing = list_for(folder / "cache", "folder", folder / "data", ListingOptions())
+    listing = list_dataset(folder / "cache", "folder", folder / "data", ListingOptions())
     with open_writer(locate(folder / "cache")) as writer:
         manifest, lacked = writer.manifest, {}
         reconcile(manifest, listing)

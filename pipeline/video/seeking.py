@@ -1,9 +1,8 @@
-"""The two shortcuts past plain decoding: starting at a key frame, and expecting times from the packets.
+"""Two ways to avoid decoding a whole video: seek to a key frame, and predict frame times from the packets.
 
-Neither may change a result. tests/pipeline/video/test_shortcuts.py holds both to plain decoding.
+Neither may change a result. The tests compare both with sequential decoding.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import dropwhile, islice
@@ -14,24 +13,24 @@ import numpy as np
 from av.video.frame import PictureType
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import SLACK, Progress, Seconds, check_length
-from fsar.pipeline.video.container import check_reaches, damaged, open_video, stated_duration
-from fsar.pipeline.video.plain import FrameReader, Packet, TimedFrame, from_key_frame
+from fsar.pipeline.video.clip import TIME_TOLERANCE, ProgressCallback, Seconds, check_length
+from fsar.pipeline.video.container import check_stated_duration, damaged_error, open_video, stated_duration
+from fsar.pipeline.video.sequential import FrameReader, Packet, TimedFrame, from_key_frame
 from fsar.stores.listing import Source
 
 _SEEKABLE = ("asf", "avi", "dv", "flv", "matroska", "mov", "mpegts", "mxf", "yuv4mpegpipe")
 """The formats in which a packet has the same timestamp after a seek as when it is read in order."""
 _READ_PAST_END = 18
-"""Packets. H.264 and H.265 store a frame at most 16 places from where it is shown."""
+"""The packets to read past a clip's end. H.264 and H.265 store a frame at most 16 places out of order."""
 _GREY_PALETTE = (np.arange(256, dtype=np.uint32) * 0x010101 + 0xFF000000).tobytes()
 
 _joined: dict[tuple[Path, int, int], bool] = {}
-"""By path, size and time of change, so that a file is read through once for all its parts."""
+"""Whether each file joins several recordings, by path, size and change time. Each is scanned once."""
 
 
-def frames_around(source: Source, progress: Progress) -> Iterator[TimedFrame]:
-    """The frames of plain decoding, from the one on screen at the start, or earlier, to one past the end."""
-    start, end = source.start or 0.0, math.inf if source.end is None else source.end
+def frames_around(source: Source, progress: ProgressCallback) -> Iterator[TimedFrame]:
+    """Yield frames as sequential decoding would, from the start or earlier to one frame past the end."""
+    start, end = source.interval
     back = 0.0
     while back < start:
         with open_video(source.path) as (container, stream):
@@ -39,7 +38,7 @@ def frames_around(source: Source, progress: Progress) -> Iterator[TimedFrame]:
             packets = reader.packets()
             _, first = next(reader.frames(packets))
             if first.format.has_palette and bytes(first.planes[1]) != _GREY_PALETTE:
-                break  # any packet on the way may change the colours
+                break  # Any skipped packet could change the palette.
             target = (reader.origin or 0) + round((start - back) / reader.tick)
             if _seek(source.path, reader, target, progress):
                 packets = reader.packets()
@@ -50,10 +49,10 @@ def frames_around(source: Source, progress: Progress) -> Iterator[TimedFrame]:
             head = []
             with suppress(VideoError):  # it may not have been a key frame at all
                 head = list(islice(frames, 2))
-            # A file's own marks for key frames cannot be trusted, so the decoder has to agree.
+            # A file's key frame flags can be wrong, so the decoder must confirm the key frame.
             key = len(head) == 2 and head[0][1].key_frame and head[0][1].pict_type == PictureType.I
-            # Where times come from the order of the frames, they are sure only from the second frame on.
-            if key and head[1 if reader.order_only else 0][0] <= start + SLACK:
+            # Times that come from the order of the frames are reliable only from the second frame on.
+            if key and head[1 if reader.order_only else 0][0] <= start + TIME_TOLERANCE:
                 yield from head
                 yield from frames
                 return
@@ -62,9 +61,9 @@ def frames_around(source: Source, progress: Progress) -> Iterator[TimedFrame]:
         yield from FrameReader(source.path, container, stream, progress).frames(end=end)
 
 
-def expected_times(source: Source, progress: Progress) -> Seconds:
-    """The times that decoding will most likely give around the source's part. Nothing is decoded."""
-    start, end = source.start or 0.0, math.inf if source.end is None else source.end
+def expected_times(source: Source, progress: ProgressCallback) -> Seconds:
+    """Predict the times of the frames around the source's interval from the packets, without decoding."""
+    start, end = source.interval
     with open_video(source.path) as (container, stream):
         reader = FrameReader(source.path, container, stream, progress)
         stated = stated_duration(container, stream)
@@ -73,7 +72,7 @@ def expected_times(source: Source, progress: Progress) -> Seconds:
         stamps = (packet.pts or 0 for packet in from_key_frame(reader.packets()) if not packet.is_discard)
         found = list(islice(stamps, _READ_PAST_END))
         if not found:
-            raise damaged(source.path, "it holds no frames")
+            raise damaged_error(source.path, "it holds no frames")
         origin, beyond = min(found), 0
         if start > 5 and _seek(source.path, reader, origin + int((start - 5) / reader.tick), progress):
             stamps = (packet.pts or 0 for packet in reader.packets() if not packet.is_discard)
@@ -84,7 +83,7 @@ def expected_times(source: Source, progress: Progress) -> Seconds:
                 break
         else:
             if container.format.name in ("flv", "matroska,webm"):
-                check_reaches(source.path, max(found) * reader.tick, stated)
+                check_stated_duration(source.path, max(found) * reader.tick, stated)
     return np.asarray((np.unique(found) - origin) * reader.tick, np.float64)
 
 
@@ -92,8 +91,8 @@ def _skipped_to(stamp: int, packets: Iterator[Packet]) -> Iterator[Packet]:
     return dropwhile(lambda packet: (packet.pts or 0) < stamp, packets)
 
 
-def _seek(path: str, reader: FrameReader, stamp: int, progress: Progress) -> bool:
-    """Go to a key frame near the timestamp, if the file allows it."""
+def _seek(path: str, reader: FrameReader, stamp: int, progress: ProgressCallback) -> bool:
+    """Seek to a key frame near the timestamp. Return False if this file does not allow reliable seeking."""
     if reader.container.format.name.split(",")[0] not in _SEEKABLE:
         return False
     if reader.may_be_joined and _is_joined(path, progress):
@@ -104,7 +103,7 @@ def _seek(path: str, reader: FrameReader, stamp: int, progress: Progress) -> boo
     return False
 
 
-def _is_joined(path: str, progress: Progress) -> bool:
+def _is_joined(path: str, progress: ProgressCallback) -> bool:
     stat = Path(path).stat()
     key = (Path(path).absolute(), stat.st_size, stat.st_ctime_ns)
     if key not in _joined:

@@ -1,4 +1,4 @@
-"""Plain decoding, in order from the first frame. It defines which frames a video has, and when each is shown.
+"""Sequential decoding from the first frame. It defines which frames a video has, and when each is shown.
 
 Nothing here seeks or looks ahead, so it serves a pipe as well as a file:
 
@@ -16,21 +16,21 @@ import av
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from fsar.pipeline.video.clip import Progress
-from fsar.pipeline.video.container import damaged, demux
+from fsar.pipeline.video.clip import ProgressCallback
+from fsar.pipeline.video.container import damaged_error, demux
 
 Packet: TypeAlias = "av.Packet[Any]"
 TimedFrame = tuple[float, av.VideoFrame]
 
 _ORDER_ONLY = ("asf", "avi", "mpeg")
 _THREADED_PIXELS = 1280 * 720
-"""Below this, threads cost more than they save."""
+"""For frames with fewer pixels, decoding with several threads is slower."""
 _LONGEST_PAUSE = 10.0
 """Seconds. In an MPEG stream, a longer jump of the timestamps is where two recordings were joined."""
 
 
 def from_key_frame(packets: Iterable[Packet]) -> Iterator[Packet]:
-    """The packets before the first key frame refer to frames that are not there."""
+    """Drop the packets before the first key frame, which refer to frames that are not there."""
     return dropwhile(lambda packet: not packet.is_keyframe, packets)
 
 
@@ -38,7 +38,11 @@ class FrameReader:
     """Decodes one open video. A timestamp is a whole number of ticks, and a time is in seconds."""
 
     def __init__(
-        self, name: str, container: InputContainer, stream: VideoStream, progress: Progress = lambda: None
+        self,
+        name: str,
+        container: InputContainer,
+        stream: VideoStream,
+        progress: ProgressCallback = lambda: None,
     ) -> None:
         self._name, self._progress = name, progress
         self.container, self.stream = container, stream
@@ -52,20 +56,20 @@ class FrameReader:
         """The timestamp of the first frame, once it is decoded."""
         self.may_be_joined = av.format.Flags.ts_discont in flags
         self.joins = 0
-        """How often the packets read so far went from one recording to the next."""
+        """How many joins between two recordings the packets read so far have crossed."""
         self.order_only = av.format.Flags.no_timestamps in flags or container.format.name in _ORDER_ONLY
         """Whether the file says only when each frame is decoded, and not when it is shown."""
         self._delay: int | None = None
         self._sent = self._failures = 0
 
     def packets(self) -> Iterator[Packet]:
-        """Each `pts` is the packet's timestamp, on a clock that does not jump."""
+        """Yield the video's packets, with each `pts` corrected so that timestamps do not jump at a join."""
         shift, latest, previous = 0, None, None
         longest = max(_LONGEST_PAUSE / self.tick, 2 * self.step)
         for packet in demux(self.container, self.stream):
             self._progress()
             if self.origin is None and latest is None and self.container.format.name.startswith("mov"):
-                # B-frames without any delay: a bare stream that was copied into MP4.
+                # B-frames with pts equal to dts mean a raw stream that was copied into MP4.
                 self.order_only = self.stream.codec_context.has_b_frames and packet.pts == packet.dts
             stamp = packet.dts if self.order_only or packet.pts is None else packet.pts
             following = 0 if latest is None else latest + self.step
@@ -79,7 +83,7 @@ class FrameReader:
             yield packet
 
     def frames(self, packets: Iterable[Packet] | None = None, end: float = math.inf) -> Iterator[TimedFrame]:
-        """Each frame with its time from the first frame, up to the first that is shown at `end` or later."""
+        """Yield each frame with its time since the first. Stop after one frame at `end` or later."""
         self._sent = self._failures = 0
         packets = from_key_frame(self.packets() if packets is None else packets)
         packets = chain(list(islice(packets, 1)), packets)  # the first one may change `order_only`
@@ -91,12 +95,14 @@ class FrameReader:
             if time >= end:
                 break
         if self.origin is None:
-            raise damaged(self._name, "none of its frames can be decoded")
+            raise damaged_error(self._name, "none of its frames can be decoded")
         if self._failures > max(2, self._sent // 20):
-            raise damaged(self._name, f"{self._failures} of the {self._sent} frames read cannot be decoded")
+            raise damaged_error(
+                self._name, f"{self._failures} of the {self._sent} frames read cannot be decoded"
+            )
 
     def _decoded(self, packets: Iterable[Packet]) -> Iterator[av.VideoFrame]:
-        """A frame has the `pts` of its own packet. Its `dts` is the number of the packet that let it out."""
+        """Decode packets. A frame's `dts` is the number of the packet after which the decoder gave it."""
         for packet in packets:
             packet.dts = self._sent
             self._sent += 1
@@ -114,8 +120,11 @@ class FrameReader:
             yield stamp, frame
 
     def _stamped_by_order(self, packets: Iterable[Packet]) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Frames come out in the order of showing, a fixed number of packets late, and take the packets'
-        timestamps in turn. Where a packet lets out no frame, the one before is shown again."""
+        """Give timestamps to the frames of a file that has only decoding times.
+
+        The decoder returns frames in display order, a fixed number of packets late. They take the packets'
+        timestamps in turn. If a packet produces no frame, the previous frame is repeated.
+        """
         waiting: deque[int] = deque()
 
         def noted() -> Iterator[Packet]:

@@ -1,4 +1,4 @@
-"""Plain decoding from the first frame is the truth, and no shortcut may give anything else."""
+"""Seeking and predicted frame times must give the same result as sequential decoding."""
 
 import av
 import numpy as np
@@ -8,7 +8,7 @@ from fsar.errors import VideoError
 from fsar.pipeline.video.clip import choose_frames
 from fsar.pipeline.video.container import open_video
 from fsar.pipeline.video.decode import decode, duration
-from fsar.pipeline.video.plain import FrameReader
+from fsar.pipeline.video.sequential import FrameReader
 from fsar.stores.listing import Source
 from tests.factories.videos import moving_texture
 from tests.pipeline.video.kinds import KINDS, ODD, ORDINARY, RATE, write_kind
