@@ -1,11 +1,10 @@
-"""Reach a Ray cluster, and spread calls over a pool of its actors."""
+"""Connect to a Ray cluster, and run calls on a pool of its actors."""
 
 import os
 import socket
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, redirect_stdout
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -15,7 +14,7 @@ from ray import cloudpickle
 
 from fsar.errors import FsarError, UsageError
 from fsar.jobs.extract.workers import PoolSettings
-from fsar.jobs.ray.actors import Actors
+from fsar.jobs.ray.actors import ElasticActorPool
 from fsar.jobs.ray.local_head import private_ray
 from fsar.plugins import USER_MODULES
 
@@ -28,11 +27,12 @@ _CONNECT_SECONDS = 10
 def map_tasks(
     function: Callable[[_Item], _Result], items: Iterable[_Item], settings: PoolSettings | None = None
 ) -> Iterator[_Result]:
-    """`map` on the cluster, in order: one call at a time on each worker, which has a GPU where there are any.
+    """Apply `function` to each item on the cluster, and yield the results in order.
 
-    A call whose worker dies is made again. Until the iterator ends, what is printed goes to standard error.
+    Each worker runs one call at a time, and has a GPU if the cluster has any. A call is retried if its worker
+    dies. Until the iterator ends, everything that is printed goes to standard error.
     """
-    results = spread(partial(_same_everywhere, function), items, settings or PoolSettings())
+    results = spread(lambda _choose_cores: function, items, settings or PoolSettings())
     with closing(results):
         early: dict[int, _Result] = {}
         due = 0
@@ -43,10 +43,6 @@ def map_tasks(
                 due += 1
 
 
-def _same_everywhere(function: Callable[[_Item], _Result], _cores: int) -> Callable[[_Item], _Result]:
-    return function
-
-
 def spread(
     set_up: Callable[[int], Callable[[_Item], _Result]],
     items: Iterable[_Item],
@@ -54,7 +50,10 @@ def spread(
     *,
     in_flight: int = 1,
 ) -> Generator[tuple[int, _Result]]:
-    """Each item's index and result as it ends. Each worker calls `set_up(cores)` once, for its function."""
+    """Yield each item's index and result as soon as it is ready.
+
+    Each worker calls `set_up(cores)` once, and applies the returned function to its items.
+    """
     if settings.device not in (None, "auto", "cpu", "cuda"):
         raise UsageError(
             f"--device is {settings.device!r}, but on Ray each worker is given its GPU: use cpu or cuda, and "
@@ -63,7 +62,7 @@ def spread(
     for module in USER_MODULES:
         cloudpickle.register_pickle_by_value(module)
     if listed := list(items):
-        with _connected(), closing(Actors(set_up, settings, in_flight)) as actors:
+        with _connected(), closing(ElasticActorPool(set_up, settings, in_flight)) as actors:
             yield from actors.run(listed)
 
 
@@ -96,7 +95,7 @@ def _connect(address: str, environment: object) -> None:
             "on this machine."
         )
     try:
-        if address != "auto":  # Ray would go on trying for minutes
+        if address != "auto":  # Test the address first, because Ray would retry for minutes.
             parts = urlsplit(f"//{address}")
             socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
         ray.init(address=address, runtime_env=environment, logging_level="error")

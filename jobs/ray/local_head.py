@@ -1,7 +1,10 @@
-"""A Ray of our own on this machine, which talks to nothing else and leaves nothing behind.
+"""Start a private Ray on this machine, which uses only loopback and leaves no files behind.
 
-Its head runs under a child process (this module), which stops it and removes its files when our pipe closes,
-so also when we are killed.
+The head node runs under a child process (this module). That process stops the head and removes its files when
+the pipe from its parent closes, which also happens when the parent is killed.
+
+Ray reads its address and authentication settings once, and has no public call to read them again. That is why
+this module uses private parts of Ray, and why setup.cfg caps Ray's version.
 """
 
 import os
@@ -20,17 +23,18 @@ from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-d
 
 from fsar.errors import FsarError
 
-_OBJECT_STORE_BYTES = 200 * 2**20  # features go straight to the cache, and only tasks and commits pass here
+# Features go straight to the cache, so the object store holds only tasks and commits.
+_OBJECT_STORE_BYTES = 200 * 2**20
 
 
 @contextmanager
 def private_ray() -> Iterator[str]:
-    """Start a head and give its address. Meanwhile this process holds its token and keeps to loopback."""
+    """Start a head node and yield its address. In the block, this process uses its token and loopback."""
     variables = {
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "",  # some heads report that reporting is off
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Otherwise some heads send a report that reporting is off.
         # Despite its name, this is what binds every port to 127.0.0.1 on Linux too.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
     }
@@ -44,7 +48,7 @@ def private_ray() -> Iterator[str]:
                 stdout=subprocess.PIPE,
                 text=True,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                start_new_session=True,  # so that the terminal's Ctrl-C does not reach it
             ) as head,
         ):
             _read_authentication_again()
@@ -52,7 +56,7 @@ def private_ray() -> Iterator[str]:
             started, _, answer = head.stdout.readline().strip().partition(" ")
             if started != "at":
                 raise FsarError(
-                    f"Ray did not start on this machine ({answer or 'it was killed'}). Mend that, or pass "
+                    f"Ray did not start on this machine ({answer or 'it was killed'}). Fix that, or pass "
                     "--no-ray to work in one process."
                 )
             yield answer
@@ -90,7 +94,7 @@ def _serve() -> None:
             os.write(parent, f"{answer}\n".encode())
             sys.stdin.read()
         except BrokenPipeError:
-            pass  # the parent gave up while we started
+            pass  # The parent exited while Ray was starting.
         finally:
             ray.shutdown(wait_for_processes=True)
 

@@ -1,4 +1,4 @@
-"""What each worker asks of a cluster, and how many such workers the cluster can hold."""
+"""Choose the CPUs and GPUs of each worker, and count how many workers fit on a cluster."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,16 @@ from dataclasses import dataclass
 from fsar.errors import FsarError
 from fsar.jobs.extract.workers import PoolSettings
 
-_USUAL_CORES = 4
-"""Each worker holds the models, so a worker for every core would want too much memory."""
+_DEFAULT_MAX_CORES = 4
+"""The most cores that a CPU worker gets by default.
+
+Each worker holds the models, so one worker for each core would need too much memory.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """What a node has, or what Ray reserves for one worker."""
+    """The CPUs and GPUs that a node has, or that Ray reserves for one worker."""
 
     cpus: float = 0
     gpus: float = 0
@@ -21,57 +24,65 @@ class Resources:
         parts = [(self.gpus, "GPU"), (self.cpus, "CPU")]
         return " and ".join(f"{amount:g} {name}" for amount, name in parts if amount) or "nothing"
 
-    def room_on(self, node: "Resources") -> int:
-        by_cpus = [_times(self.cpus, node.cpus)] if self.cpus else []
-        by_gpus = [int(node.gpus) * _times(self.gpus, 1)] if self.gpus else []  # no share spans two GPUs
+    def count_on(self, node: "Resources") -> int:
+        """Return how many workers of this size fit on `node`."""
+        by_cpus = [_count_fitting(self.cpus, node.cpus)] if self.cpus else []
+        # A worker cannot use parts of two GPUs.
+        by_gpus = [int(node.gpus) * _count_fitting(self.gpus, 1)] if self.gpus else []
         return min(by_cpus + by_gpus)
 
     def cores_on(self, node: "Resources") -> int:
-        """The cores that a worker may keep busy: those reserved, or else those that go with its GPU."""
-        return max(int(self.cpus or node.cpus / self.room_on(node)), 1)
+        """Return the cores that a worker may use: those reserved, or else its GPU's share of the node."""
+        return max(int(self.cpus or node.cpus / self.count_on(node)), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     nodes: Sequence[Resources]
-    grows: bool = False
-    """An autoscaler may add nodes, of kinds that we cannot know."""
+    autoscaling: bool = False
+    """Whether an autoscaler may add nodes. Their CPUs and GPUs are not known in advance."""
     refused: Sequence[Resources] = ()
     """Requests for which the autoscaler can get no node."""
 
-    def room(self, share: Resources) -> int:
-        return sum(share.room_on(node) for node in self.nodes)
+    def capacity(self, resources: Resources) -> int:
+        return sum(resources.count_on(node) for node in self.nodes)
 
-    def may_add(self, share: Resources) -> bool:
-        return self.grows and share not in self.refused
+    def may_add(self, resources: Resources) -> bool:
+        return self.autoscaling and resources not in self.refused
 
 
-def _times(part: float, whole: float) -> int:
+def _count_fitting(part: float, whole: float) -> int:
     return int(whole / part + 1e-6)
 
 
-def choose_share(settings: PoolSettings, cluster: Cluster) -> Resources:
-    """Settle what the user left open. A request that the cluster cannot meet is refused."""
+def choose_resources(settings: PoolSettings, cluster: Cluster) -> Resources:
+    """Choose each worker's resources, and refuse a request that the cluster cannot meet."""
     gpus, cpus = settings.gpus_per_worker, settings.cpus_per_worker or 0
     if gpus is None:
         found = any(node.gpus for node in cluster.nodes) or cluster.may_add(Resources(cpus=cpus, gpus=1))
         gpus = float(settings.device == "cuda" or (found and settings.device != "cpu"))
     # With a GPU no CPUs are reserved, so that a node with few of them still uses all its GPUs.
-    share = Resources(cpus=cpus, gpus=gpus) if cpus or gpus else _cores(settings.workers, cluster)
-    if (room := cluster.room(share)) < (settings.workers or 1) and not cluster.may_add(share):
+    resources = Resources(cpus=cpus, gpus=gpus) if cpus or gpus else _choose_cores(settings.workers, cluster)
+    if (capacity := cluster.capacity(resources)) < (settings.workers or 1) and not cluster.may_add(resources):
         raise FsarError(
-            f"The Ray cluster has room for {room} workers with {share} each, and this job needs "
+            f"The Ray cluster has room for {capacity} workers with {resources} each, and this job needs "
             f"{settings.workers or 1}: its nodes have {sum(node.gpus for node in cluster.nodes):g} GPU and "
             f"{sum(node.cpus for node in cluster.nodes):g} CPU in all. Add nodes, or ask for less with "
             "--workers, --cpus-per-worker or --gpus-per-worker (0.5 puts two workers on a GPU, and 0 uses "
             "CPUs alone)."
         )
-    return share
+    return resources
 
 
-def _cores(workers: int | None, cluster: Cluster) -> Resources:
-    """The most cores that leave room for `workers`; or for two, with at least one on every node."""
+def _choose_cores(workers: int | None, cluster: Cluster) -> Resources:
+    """Choose the most cores for each worker such that `workers` workers fit.
+
+    Without `workers`, at least two must fit, and at least one on every node.
+    """
     sizes = [int(node.cpus) for node in cluster.nodes if node.cpus >= 1] or [1]
-    most = max(sizes) if workers else min(*sizes, _USUAL_CORES)
-    shares = (Resources(cpus=cores) for cores in range(most, 1, -1))
-    return next((share for share in shares if cluster.room(share) >= (workers or 2)), Resources(cpus=1))
+    most = max(sizes) if workers else min(*sizes, _DEFAULT_MAX_CORES)
+    candidates = (Resources(cpus=cores) for cores in range(most, 1, -1))
+    return next(
+        (resources for resources in candidates if cluster.capacity(resources) >= (workers or 2)),
+        Resources(cpus=1),
+    )

@@ -1,4 +1,4 @@
-"""Run the shard function on a pool of Ray actors."""
+"""Extract shards on a pool of Ray actors."""
 
 import socket
 from collections.abc import Callable, Generator, Sequence
@@ -16,7 +16,7 @@ from fsar.progress import say
 from fsar.stores.location import locate
 from fsar.stores.manifest import Commit
 
-_VIDEOS_LOOKED_FOR = 16
+_VIDEOS_CHECKED = 16
 
 
 class RayPool(WorkerPool):
@@ -34,7 +34,7 @@ class RayPool(WorkerPool):
         self, job: ExtractionJob, tasks: Sequence[ShardTask], advance: Callable[[int], None]
     ) -> Generator[Commit]:
         paths = [row.source.path for task in tasks for row in task.rows]
-        sample = [path for path in paths[:: len(paths) // _VIDEOS_LOOKED_FOR + 1] if Path(path).exists()]
+        sample = [path for path in paths[:: len(paths) // _VIDEOS_CHECKED + 1] if Path(path).exists()]
         set_up = partial(_set_up, job, self._device, sample)
         with closing(spread(set_up, tasks, self._settings, in_flight=TASKS_IN_FLIGHT)) as results:
             for index, commit in results:
@@ -50,7 +50,7 @@ def _precision(device: str | None) -> str:
 def _set_up(
     job: ExtractionJob, device: str | None, videos: Sequence[str], cores: int
 ) -> Callable[[ShardTask], Commit]:
-    """On an actor: check that its node sees what the driver sees, before any model is loaded."""
+    """Set up an actor. Before loading a model, check that its node sees the same files as the driver."""
     host = socket.gethostname()
     try:
         locate(job.cache).require_holder(job.holder)
@@ -78,7 +78,7 @@ def _set_up(
 
 
 def _require_same_weights(job: ExtractionJob, host: str) -> None:
-    """On another machine, the same names and paths must lead to the same weights."""
+    """Check that the model names and paths give the same weights on this node as on the driver."""
     for layer, record in job.records.items():
         try:
             same = layer.view or job.spec.record(layer).get("weights") == record.get("weights")

@@ -2,7 +2,7 @@ import pytest
 
 from fsar.errors import FsarError
 from fsar.jobs.extract.workers import PoolSettings
-from fsar.jobs.ray.placement import Cluster, Resources, choose_share
+from fsar.jobs.ray.placement import Cluster, Resources, choose_resources
 
 HEAD, GPUS, CPUS = Resources(), Resources(cpus=12, gpus=4), Resources(cpus=16)
 
@@ -22,8 +22,8 @@ HEAD, GPUS, CPUS = Resources(), Resources(cpus=12, gpus=4), Resources(cpus=16)
 )
 def test_the_share_of_a_worker(nodes, settings, share, room, cores):
     cluster = Cluster(nodes=nodes)
-    assert choose_share(PoolSettings(**settings), cluster) == share
-    assert (cluster.room(share), share.cores_on(nodes[-1])) == (room, cores)
+    assert choose_resources(PoolSettings(**settings), cluster) == share
+    assert (cluster.capacity(share), share.cores_on(nodes[-1])) == (room, cores)
 
 
 @pytest.mark.parametrize(
@@ -37,5 +37,5 @@ def test_the_share_of_a_worker(nodes, settings, share, room, cores):
 )
 def test_what_does_not_fit_is_refused_unless_nodes_may_be_added(nodes, settings):
     with pytest.raises(FsarError, match="has room for"):
-        choose_share(PoolSettings(**settings), Cluster(nodes=nodes))
-    assert choose_share(PoolSettings(**settings), Cluster(nodes=nodes, grows=True)).gpus == 1
+        choose_resources(PoolSettings(**settings), Cluster(nodes=nodes))
+    assert choose_resources(PoolSettings(**settings), Cluster(nodes=nodes, autoscaling=True)).gpus == 1
