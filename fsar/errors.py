@@ -6,7 +6,7 @@ class FsarError(Exception):
 
 
 class UsageError(FsarError):
-    """A setting, or a mix of settings, that cannot be right. Exit status 2."""
+    """A setting, or a combination of settings, is invalid. Exit status 2."""
 
 
 class VideoError(FsarError):

@@ -1,4 +1,4 @@
-"""Replace a file whole or not at all."""
+"""Replace a file atomically: readers see the whole old file or the whole new one."""
 
 import errno
 import os
@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL = ".partial"
-"""The ending of a file that is still being written."""
+"""The suffix of a file that is still being written."""
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Give a draft to write. If the block ends well, the draft takes the place of `target`, durably."""
+    """Yield a temporary path to write. If the block succeeds, it is flushed and renamed to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with replacing_with(target, target.with_name(uuid.uuid4().hex + PARTIAL)) as draft:
         yield draft
@@ -22,7 +22,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing_with(target: Path, draft: Path) -> Iterator[Path]:
-    """The same as `replacing`, for a caller that names the draft itself."""
+    """Like `replacing`, but the caller chooses the temporary path, `draft`."""
     with naming_in_errors(target, draft):
         try:
             yield draft
@@ -36,7 +36,7 @@ def replacing_with(target: Path, draft: Path) -> Iterator[Path]:
 
 @contextmanager
 def naming_in_errors(target: Path, draft: Path | None = None) -> Iterator[None]:
-    """Make the system's errors name `target`. A failed write names no file, and users know of no draft."""
+    """Make an `OSError` name `target`, where it would name the temporary file or no file at all."""
     try:
         yield
     except OSError as error:

@@ -1,7 +1,7 @@
-"""Write a file that the user named. The only file that is ever replaced is an unchanged output of fsar.
+"""Write a file that the user named. An existing file is replaced only if it is an unchanged output of fsar.
 
-Whoever makes the content puts `MARK` where its format keeps a comment, near its start or its end.
-`write_output` fills in the mark's checksum, so a file that was edited afterwards counts as the user's own.
+The caller puts `MARK` into a comment near the start or the end of the content. `write_output` fills in the
+mark's checksum, so a file that was edited afterwards is treated as the user's own.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ _SEARCHED_BYTES = 2**16
 
 
 def write_output(target: Path, content: bytes) -> None:
-    """Write `content`, which holds `MARK`, whole or not at all. A link is followed."""
+    """Write `content`, which must contain `MARK`, atomically. A symbolic link is followed."""
     require_replaceable(target)
     mark = (_PREFIX + hashlib.sha256(content).hexdigest()[:_DIGITS]).encode()
     marked = _swap_mark(content, MARK.encode(), mark)

@@ -22,7 +22,7 @@ def say(message: str) -> None:
 
 
 class Progress:
-    """A context manager that any thread may `advance`."""
+    """Shows progress inside a `with` block. Any thread may call `advance`."""
 
     def __init__(self, title: str, total: int, *, done: int = 0, unit: str = "videos") -> None:
         self._title, self._total, self._done, self._unit = title, total, done, unit
@@ -53,7 +53,8 @@ class Progress:
             now = time.monotonic()
             self._done += count
             line = self._line(note)
-            self._first = self._first or (now, self._done)  # the pace leaves out the time to load models
+            # The estimate starts at the first result, to leave out the time to load models.
+            self._first = self._first or (now, self._done)
             self._bar.update(self._task, completed=self._done, description=line)
             due = now - self._said_at > _SECONDS_BETWEEN_LINES or self._done == self._total
             if self._bar.disable and due and count:
@@ -80,7 +81,7 @@ class Reporter:
 
     @contextmanager
     def task(self, title: str, total: int, unit: str, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """Yields a function that is told each further amount of work done."""
+        """Show the progress of a task. Call the yielded function with the number of units just finished."""
         if not self.enabled:
             yield lambda count: None
             return

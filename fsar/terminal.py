@@ -1,4 +1,4 @@
-"""Text for a terminal, in which the names of users' files and classes stay text."""
+"""Make text safe for a terminal, so that the name of a file or a class cannot act as a control code."""
 
 import re
 import shlex
@@ -9,10 +9,10 @@ LAYOUT = "\n\t"
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Spell out the characters that a terminal would obey, except those in `keep`."""
+    """Replace control characters with escape sequences, except those in `keep`."""
     return UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
 
 
 def fsar_command(*arguments: object) -> str:
-    """An `fsar` command for a message, quoted so that it can be pasted into a shell."""
+    """Format an `fsar` command for a message, quoted so that it can be pasted into a shell."""
     return shlex.join(["fsar", *map(str, arguments)])

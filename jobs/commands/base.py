@@ -1,4 +1,4 @@
-"""What every command shares: how failures end, and how text and JSON are printed."""
+"""What all commands share: how errors are reported, and how text and JSON are printed."""
 
 import atexit
 import gc
@@ -14,11 +14,11 @@ from fsar.terminal import LAYOUT, UNPRINTABLE, printable
 
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON alone on standard output.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 
 
 def options(*decorators: Decorator) -> Decorator:
-    """Several options as one decorator, listed in this order."""
+    """Combine several click options into one decorator. `--help` lists them in this order."""
 
     def apply(command: Callable[..., None]) -> Callable[..., None]:
         for decorator in reversed(decorators):
@@ -29,10 +29,10 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 class Command(click.Command):
-    """A command whose expected failures end in one paragraph and an exit status."""
+    """A command that reports expected errors as one paragraph and an exit status, without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Searching the libraries' objects for garbage, as they load and at exit, takes two seconds.
+        # Collect garbage less often. Scanning the libraries' objects on import and at exit takes two seconds.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         try:
@@ -57,7 +57,7 @@ def _message(error: FsarError | OSError) -> str:
 
 
 def echo(text: object, *, nl: bool = True, err: bool = False) -> None:
-    """Print as `click.echo` does, but with escape codes spelled out."""
+    """Print like `click.echo`, but show control characters as escape sequences."""
     click.echo(printable(str(text), LAYOUT), nl=nl, err=err)
 
 

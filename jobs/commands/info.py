@@ -12,8 +12,8 @@ from fsar.terminal import printable
 @click.command("info", cls=Command)
 @click.argument("cache")
 @click.option("--videos", is_flag=True, help="List every usable video, with its row.")
-@click.option("--stats", is_flag=True, help="Read the tracks: visibility, motion and clusters by class.")
-@click.option("--layer", metavar="NAME", help="The motion layer that --stats reads.  [default: motion]")
+@click.option("--stats", is_flag=True, help="Show the tracks' visibility, motion and clusters by class.")
+@click.option("--layer", metavar="NAME", help="Compute --stats from this motion layer.  [default: motion]")
 @json_option
 def info_command(cache: str, videos: bool, stats: bool, layer: str | None, as_json: bool) -> None:
     """Show what a cache holds, with which settings, and which videos failed."""
@@ -21,7 +21,7 @@ def info_command(cache: str, videos: bool, stats: bool, layer: str | None, as_js
     from fsar.stores.summary import summarise
 
     if layer and not stats:
-        raise UsageError("--layer says what --stats reads: pass both.")
+        raise UsageError("--layer chooses the layer that --stats reads. Add --stats, or leave out --layer.")
     opened = open_cache(cache, keep_copy=False)
     summary = summarise(opened, with_rows=videos)
     if stats:
@@ -51,9 +51,12 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         left = summary["pending"].get(name)
         lines.append(f"{name}: {shown}" + (f" ({left} videos left)" if left else ""))
     lines += [
-        f"{name}: passed over, since this fsar does not know its kind" for name in summary["unknown_layers"]
+        f"{name}: skipped, because this version of fsar does not know its kind"
+        for name in summary["unknown_layers"]
     ]
-    lines += [f"An unfinished --redo of {name} waits beside the old layer." for name in summary["redoing"]]
+    lines += [
+        f"A --redo of {name} is unfinished. The old layer is still used." for name in summary["redoing"]
+    ]
     lines += [f"failed {each['id']}: {each['reason']}" for each in summary["failed"]]
     rows = [[row[key] for key in ("row", "split", "label", "id")] for row in summary.get("rows", ())]
     statistics = _statistics_lines(summary["stats"]) if "stats" in summary else []

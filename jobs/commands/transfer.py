@@ -14,8 +14,20 @@ _file = click.argument("file", type=click.Path(path_type=Path), metavar="FILE.h5
 @click.command("export", cls=Command)
 @click.argument("cache")
 @_file
-@click.option("--split", "splits", type=click.Choice(SPLITS), multiple=True, help="Only this split.")
-@click.option("--layer", "layers", metavar="NAME", multiple=True, help="Only this layer, with its views.")
+@click.option(
+    "--split",
+    "splits",
+    type=click.Choice(SPLITS),
+    multiple=True,
+    help="Export only this split. It may be repeated.",
+)
+@click.option(
+    "--layer",
+    "layers",
+    metavar="NAME",
+    multiple=True,
+    help="Export only this layer and its views. It may be repeated.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 @json_option
 def export_command(
@@ -42,7 +54,7 @@ def export_command(
 def import_command(file: Path, cache: str, as_json: bool) -> None:
     """Make a cache from an exported file, or add the file to a cache of the same data set.
 
-    The same command again does only what is left.
+    Run the same command again to resume: only what is missing is imported.
     """
     from fsar.stores.hdf5_import import import_cache
 

@@ -1,11 +1,11 @@
-"""Turn the flags of `fsar extract`, from the command line or from Python, into what an extraction takes."""
+"""Turn the flags of `fsar extract`, given on the command line or in Python, into settings."""
 
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fsar.jobs.extract.run import ExtractOptions, list_for
+from fsar.jobs.extract.run import ExtractOptions, list_dataset
 from fsar.jobs.extract.workers import PoolSettings
 from fsar.pipeline.datasets import ListingOptions
 from fsar.pipeline.settings import FeatureSettings, flag
@@ -15,7 +15,7 @@ from fsar.stores.listing import Listing
 def prepare(
     dataset: str, data: Path, cache: str | Path, preset: str, flags: Mapping[str, Any]
 ) -> tuple[Listing, FeatureSettings, ExtractOptions]:
-    """Each flag goes to the settings that have a field of its name. The videos are listed last."""
+    """Build each settings object from the flags that match its fields, then list the data set's videos."""
 
     def given(settings: Any) -> dict[str, Any]:
         return {each.name: flags[each.name] for each in fields(settings) if each.name in flags}
@@ -32,4 +32,4 @@ def prepare(
     options = ExtractOptions(
         pool=PoolSettings(**given(PoolSettings)), command=command, **given(ExtractOptions)
     )
-    return list_for(cache, dataset, data, ListingOptions(**listing)), settings, options
+    return list_dataset(cache, dataset, data, ListingOptions(**listing)), settings, options

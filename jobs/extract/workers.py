@@ -1,4 +1,4 @@
-"""Where shards run: the interface, this process as the simplest pool, and the choice between it and Ray."""
+"""The interface of a worker pool, a pool that runs in this process, and the choice between it and Ray."""
 
 import json
 import os
@@ -18,7 +18,7 @@ TASKS_IN_FLIGHT = 2
 @dataclass(frozen=True, kw_only=True)
 class PoolSettings:
     ray: bool | None = None
-    """None: Ray where there are several workers, several GPUs or a `RAY_ADDRESS`."""
+    """Whether to use Ray. By default it is used with several workers, several GPUs or a `RAY_ADDRESS`."""
     workers: int | None = None
     device: str | None = None
     gpus_per_worker: float | None = None
@@ -40,13 +40,16 @@ class PoolSettings:
 class WorkerPool(ABC):
     @abstractmethod
     def precision(self) -> str:
-        """The precision that suits the workers' hardware."""
+        """Return the precision that suits the workers' hardware."""
 
     @abstractmethod
     def run(
         self, job: ExtractionJob, tasks: Sequence[ShardTask], advance: Callable[[int], None]
     ) -> Generator[Commit]:
-        """Each task's result as it ends. `advance` is told of finished videos. Closing stops the work."""
+        """Yield each task's result as soon as it is ready.
+
+        `advance` is called with the number of videos just finished. Closing the generator stops the work.
+        """
 
 
 class LocalPool(WorkerPool):
@@ -96,7 +99,7 @@ def _wants_ray(settings: PoolSettings) -> bool:
 
 
 def require_lasting(paths: Mapping[str, str | Path | None]) -> None:
-    """In a Ray job, refuse paths (by flag) that lead into its temporary working directory."""
+    """In a Ray job, refuse paths inside its temporary working directory. The keys of `paths` are flags."""
     if not (job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")):
         return
     copied = json.loads(job).get("runtime_env", {}).get("working_dir")

@@ -133,7 +133,7 @@ def test_an_unknown_kind_of_layer_is_passed_over_and_kept_and_any_layer_can_be_d
     def command(*words):
         return CliRunner().invoke(main, [words[0], str(cache), *words[1:]])
 
-    assert "depth: passed over" in command("info").output
+    assert "depth: skipped" in command("info").output
     refused = command("drop", "tokens", "token")
     assert (refused.exit_code, "nothing was dropped" in refused.output) == (1, True)
     assert "Dropped tokens, tokens@1, depth " in command("drop", "tokens", "depth").output
