@@ -273,7 +273,7 @@ class TestLock:
             with pytest.raises(CacheError, match="Another job is writing"), locate(url).lock("second"):
                 pass
             locate(url).require_holder("first")
-        assert "Watching" in capsys.readouterr().err
+        assert "Waiting up to" in capsys.readouterr().err
         with locate(url).lock("second"):
             locate(url).require_holder("second")
         assert not capsys.readouterr().err
