@@ -29,21 +29,22 @@ if TYPE_CHECKING:
     from fsar.train.heads.mvp_shot import MvpShot
     from fsar.train.heads.tats import Tats
     from fsar.train.heads.trokens import Trokens
+    from fsar.train.heads.video_freeze import VideoFreeze
     from fsar.train.parts.settings import HeadSettings
     from fsar.train.runs import Run, open_run
 else:
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'fsar' has no attribute {name!r}")
-        module, _, original = _HOMES[name].partition(":")
+        module, _, original = _MODULE_OF[name].partition(":")
         return getattr(import_module(f"fsar.{module}"), original or name)
 
     def __dir__():
         return __all__
 
 
-_HOMES = {
+_MODULE_OF = {
     "extract": "jobs.api",
     "register_head": "jobs.api",
     "register_encoder": "jobs.api",
@@ -68,6 +69,7 @@ _HOMES = {
     "ClipFreeze": "train.heads.clip_freeze",
     "DinoFreeze": "train.heads.dino_freeze",
     "ClipZeroShot": "train.heads.clip_zero_shot",
+    "VideoFreeze": "train.heads.video_freeze",
     "HeadSettings": "train.parts.settings",
     "Score": "train.evaluation.results",
     "Run": "train.runs",
@@ -100,6 +102,7 @@ __all__ = [
     "Trokens",
     "UsageError",
     "VideoError",
+    "VideoFreeze",
     "compare",
     "evaluate",
     "extract",

@@ -52,8 +52,8 @@ protocol_options = options(
 @click.option(
     "--method",
     metavar="NAME",
-    help="Without a run, a method that needs no training: fused, clip-freeze, dino-freeze or "
-    "clip-zero-shot. Name your own head, with or without a run, as FILE.py:Class or MODULE:Class.",
+    help="Without a run, a method that needs no training: fused, clip-freeze, dino-freeze, "
+    "video-freeze or clip-zero-shot. Name your own head, with or without a run, as FILE.py:Class.",
 )
 @protocol_options
 @click.option("--by-class", is_flag=True, help="Also print each class's accuracy.")

@@ -50,7 +50,7 @@ def given_settings(
     "--method",
     metavar="NAME",
     help="fused (the default), trokens, tats, mvp-shot, clip-fsar, clip-freeze, dino-freeze, "
-    "clip-zero-shot, or your own head as FILE.py:Class or MODULE:Class.",
+    "video-freeze, clip-zero-shot, or your own head as FILE.py:Class or MODULE:Class.",
 )
 @click.option(
     "--out", type=click.Path(path_type=Path), metavar="RUN", help="The run's folder.  [default: under runs/]"

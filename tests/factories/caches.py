@@ -40,7 +40,7 @@ def make_cache(
         "motion": {"tracker": "flow", "sampling": "semantic", "points": points, "clusters": 2, "fps": 10.0},
         "clip": {"model": "tiny-clip", "weights": "c1", "precision": "float32"},
     }
-    rng = np.random.default_rng(seed)
+    rng, video_rng = np.random.default_rng(seed), np.random.default_rng(seed + 1)
     looks, meanings = (rng.normal(size=(len(splits), size)) for size in (width, clip_width))
     angles = rng.uniform(0, 2 * np.pi, len(splits))
 
@@ -50,6 +50,9 @@ def make_cache(
                 looks[label] + noise * rng.normal(size=width) + rng.normal(size=(frames, grid, grid, width))
             )
             return {"patches": patches.astype("float16")}
+        if kind == "video":
+            tokens = looks[label] + noise * video_rng.normal(size=(frames // 2, 4, 4, width))
+            return {"tokens": tokens.astype("float16")}
         if kind == "clip":
             embedded = (
                 meanings[label] + noise * rng.normal(size=clip_width) + rng.normal(size=(frames, clip_width))
@@ -74,7 +77,7 @@ def make_cache(
         for name, changes in ({name: {} for name in usual} | (layers or {})).items():
             kind = LayerName.parse(name).kind
             arrays = {key: ArraySpec(value.shape, str(value.dtype)) for key, value in values(kind, 0).items()}
-            writer.add_layer(name, usual[kind] | {"frames": frames} | changes, arrays)
+            writer.add_layer(name, usual.get(kind, {}) | {"frames": frames} | changes, arrays)
         writer.save()
         for layer in manifest.layers.values():
             rows = sorted(manifest.wanted(layer) - set(failed) - set(unwritten))

@@ -9,6 +9,7 @@ from fsar.train.heads.fused.head import Fused
 from fsar.train.heads.mvp_shot import MvpShot
 from fsar.train.heads.tats import Tats
 from fsar.train.heads.trokens import Trokens
+from fsar.train.heads.video_freeze import VideoFreeze
 
 METHODS: dict[str, type[Head]] = {
     "fused": Fused,
@@ -18,5 +19,6 @@ METHODS: dict[str, type[Head]] = {
     "clip-fsar": ClipFsar,
     "clip-freeze": ClipFreeze,
     "dino-freeze": DinoFreeze,
+    "video-freeze": VideoFreeze,
     "clip-zero-shot": ClipZeroShot,
 }

@@ -114,3 +114,10 @@ def test_clip_fsars_name_loss():
     log_p = (1 - distances(encoded["frames"].mean(1), text[:, 0])).log_softmax(-1)
     expected = -3 * log_p[range(len(LABELS)), LABELS].mean()
     torch.testing.assert_close(head.auxiliary_loss(encoded, LABELS, text), expected, atol=1e-3, rtol=0)
+
+
+def test_video_freeze_matches_the_mean_token_of_each_time_step():
+    head, features, _ = build("video-freeze")
+    expected = features["video/tokens"].double().flatten(2, 3).sum(2) / 16
+    assert list(features) == ["video/tokens"]
+    torch.testing.assert_close(head.encode(features)["frames"], expected.float())

@@ -61,6 +61,7 @@ def random_features(seed=0):
         "tracks": 1.6 * torch.rand(VIDEOS, 1, 10, 2) - 0.8 + drift.cumsum(1),
         "visible": torch.rand(VIDEOS, 8, 10) > 0.1,
     }
+    features["video/tokens"] = features["patches"][:, ::2]
     return features, (1 + looks[:, None] + 0.1 * torch.randn(WAYS, 3, WIDTH)).half()
 
 
