@@ -276,7 +276,7 @@ def test_a_disk_that_is_too_small_stops_the_start(project, monkeypatch):
     [
         (("--data", "/no/such/folder"), 1, "/no/such/folder"),
         (("--tracker", "cotracker", "--tracker-weights", "/no/such.pth"), 1, "--tracker flow"),
-        (("--points", 0), 2, "--points is 0"),
+        (("--points", 0), 2, "--points must be from 1"),
         (("--variant", "../up"), 2, "--variant"),
         (("--redo", "tracks"), 2, "motion"),
         (("--device", "tpu"), 2, "'tpu' cannot be used"),
