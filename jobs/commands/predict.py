@@ -12,7 +12,7 @@ from fsar.jobs.commands.base import Command, json_option, print_json
 from fsar.jobs.commands.extract import model_options
 from fsar.pipeline.datasets import refuse_url
 from fsar.pipeline.settings import PRESETS
-from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
+from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_system_file
 from fsar.terminal import printable
 
 
@@ -95,7 +95,7 @@ def predict_command(
 def _left_by_system(path: str) -> bool:
     """Such as the `Thumbs.db` that `FOLDER/*` brings along."""
     name = Path(path).name
-    return is_litter(name) and not name.startswith(".")
+    return is_system_file(name) and not name.startswith(".")
 
 
 def _run_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:

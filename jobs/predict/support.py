@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes
-from fsar.pipeline.video.files import is_litter
+from fsar.pipeline.video.files import is_system_file
 from fsar.stores.listing import Source, Video
 
 PathLike = str | os.PathLike[str]
@@ -36,7 +36,9 @@ def find_support(support: PathLike | Mapping[str, Paths]) -> list[Video]:
             )
         clips, where = list(list_videos("folder", root, ListingOptions(as_split="test")).videos), str(support)
         used = {Path(clip.source.path).relative_to(root).parts[0] for clip in clips}
-        folders = sorted(each.name for each in root.iterdir() if each.is_dir() and not is_litter(each.name))
+        folders = sorted(
+            each.name for each in root.iterdir() if each.is_dir() and not is_system_file(each.name)
+        )
         empty = [name for name in folders if name not in used]
     if empty:
         raise FsarError(

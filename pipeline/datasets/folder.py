@@ -17,7 +17,7 @@ from fsar.pipeline.datasets.names import (
 from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import prompts_of, require_one_split, sort_videos, split_classes
 from fsar.pipeline.datasets.walk import FoundClip, walk
-from fsar.pipeline.video.files import is_litter
+from fsar.pipeline.video.files import is_system_file
 from fsar.progress import say
 from fsar.stores.listing import Listing, Source, Video
 
@@ -102,5 +102,5 @@ def _folders_without_clips(data: Path, found: list[FoundClip], depth: int) -> li
     return sorted(
         path
         for path, parts in places.items()
-        if tuple(map(normalise_name, parts)) not in used and not any(map(is_litter, parts))
+        if tuple(map(normalise_name, parts)) not in used and not any(map(is_system_file, parts))
     )

@@ -18,7 +18,7 @@ from fsar.pipeline.datasets.options import ListingOptions
 from fsar.pipeline.datasets.splitting import EXAMPLES, prompts_of, sort_videos, split_classes
 from fsar.pipeline.datasets.spreadsheet import TableRow, read_rows
 from fsar.pipeline.datasets.walk import refuse_url, stem
-from fsar.pipeline.video.files import extension, is_litter
+from fsar.pipeline.video.files import extension, is_system_file
 from fsar.progress import say
 from fsar.stores.listing import SPLITS, Listing, Source, Video
 
@@ -55,7 +55,9 @@ def _csv_file(data: Path) -> Path:
     if not data.is_dir():
         return data
     files = [
-        f for f in sorted(data.iterdir()) if extension(f.name) in ("csv", "tsv") and not is_litter(f.name)
+        f
+        for f in sorted(data.iterdir())
+        if extension(f.name) in ("csv", "tsv") and not is_system_file(f.name)
     ]
     if len(files) != 1:
         raise FsarError(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from fsar.errors import FsarError
 from fsar.pipeline.datasets.names import normalise_name
-from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter
+from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_system_file
 from fsar.progress import say
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+:/")
@@ -74,7 +74,7 @@ def _walk(
     """Walk one folder. `real_paths` holds the real path of each folder from the root down to this one."""
     try:
         with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not is_litter(entry.name)]
+            entries = [entry for entry in scan if not is_system_file(entry.name)]
     except OSError as error:
         raise FsarError(f"{folder} cannot be read: {error.strerror}. Check its permissions.") from error
     videos, images, subfolders = [], [], []

@@ -12,7 +12,7 @@ from av.video.stream import VideoStream
 
 from fsar.errors import VideoError
 from fsar.pipeline.video.clip import check_size
-from fsar.pipeline.video.truncation import check_not_truncated, cut_short
+from fsar.pipeline.video.truncation import check_not_truncated, truncated_error
 
 # FFmpeg detects the format from the content, not from the extension. These formats hold their own frames.
 # Playlists are left out, because they would make FFmpeg open other files or the network.
@@ -86,11 +86,11 @@ def check_stated_duration(path: str, last: float, stated: float) -> None:
         for packet in demux(container):
             if packet.pts is not None and (packet.pts + (packet.duration or 0)) * packet.time_base >= enough:
                 return
-    raise cut_short(path, f"it stops after {last:.1f} s of {stated:.1f}")
+    raise truncated_error(path, f"it stops after {last:.1f} s of {stated:.1f}")
 
 
 def _check_holds_last_frame(path: str, stream: VideoStream) -> None:
     size = Path(path).stat().st_size
     for entry in stream.index_entries[-1:]:
         if entry.pos + entry.size > size:
-            raise cut_short(path, f"it has {size:,} bytes of at least {entry.pos + entry.size:,}")
+            raise truncated_error(path, f"it has {size:,} bytes of at least {entry.pos + entry.size:,}")

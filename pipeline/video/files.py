@@ -22,7 +22,7 @@ def extension(name: str) -> str:
     return ending.lower() if dot else ""
 
 
-def is_litter(name: str) -> bool:
+def is_system_file(name: str) -> bool:
     """Whether a file or folder is hidden, or was left by an operating system or a file server."""
     return name.startswith(".") or name.lower() in _SYSTEM_FILES
 

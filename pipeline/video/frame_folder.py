@@ -17,7 +17,13 @@ from PIL.ImageFile import ImageFile
 
 from fsar.errors import VideoError
 from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, check_size, choose_frames, scaled_size
-from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_litter, natural_order
+from fsar.pipeline.video.files import (
+    IMAGE_EXTENSIONS,
+    VIDEO_EXTENSIONS,
+    extension,
+    is_system_file,
+    natural_order,
+)
 from fsar.stores.listing import Source
 
 RATE_FILE = "fps.txt"
@@ -35,7 +41,7 @@ def frame_files(folder: str) -> tuple[Path, ...]:
 
 @lru_cache(maxsize=1)  # A timeline calls this once for each window.
 def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
-    names = [path.name for path in folder.iterdir() if not is_litter(path.name)]
+    names = [path.name for path in folder.iterdir() if not is_system_file(path.name)]
     if videos := [name for name in names if extension(name) in VIDEO_EXTENSIONS]:
         raise VideoError(  # Otherwise a stray thumbnail would be taken for the clip.
             f"{folder} holds videos, such as {min(videos)}, so it is not a folder of frames. Name the videos "

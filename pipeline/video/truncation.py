@@ -26,12 +26,12 @@ def check_not_truncated(path: str) -> None:
         if file.read(4) == b"RIFF" and stated > _ZEROS:
             file.seek(stated - _ZEROS // 2)
             if file.read(_ZEROS) == bytes(_ZEROS):  # space that an unfinished download had reserved
-                raise cut_short(path, "its last frames and its index are zeros")
+                raise truncated_error(path, "its last frames and its index are zeros")
     if stated > size:
-        raise cut_short(path, f"it has {size:,} bytes of at least {stated:,}")
+        raise truncated_error(path, f"it has {size:,} bytes of at least {stated:,}")
 
 
-def cut_short(path: str, evidence: str) -> VideoError:
+def truncated_error(path: str, evidence: str) -> VideoError:
     return VideoError(f"{path} is cut short: {evidence}. Copy or download it again.")
 
 
