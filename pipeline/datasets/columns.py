@@ -2,12 +2,12 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fsar.errors import UsageError
-from fsar.pipeline.datasets.names import class_key, normalise_name, split_named
-from fsar.pipeline.datasets.times import is_blank, looks_like_time
+from fsar.pipeline.datasets.names import class_key, normalise_name, split_named, words
+from fsar.pipeline.datasets.times import is_blank, numbers_in
 
 _SECONDS = ("", "s", "sec", "secs", "seconds", "inseconds", "mmss", "hhmmss")
 _BORIS_PATHS = ("mediafilename", "mediafilepath", "mediafile")
@@ -23,9 +23,9 @@ FIELDS = {
 }
 """The headings accepted for each field, in order of preference, reduced to letters and digits."""
 
-_ROW_NUMBERS = ("column1", "unnamed0", "id", "index", "no", "row")
-_OTHER_SPLITS = re.compile(r"(meta)?(train|val|test)(set|val)?|trn|tst|eval(uation)?|h[eo]ldout|base|novel")
-_SPLIT_CODES = ({"0", "1"}, {"0", "1", "2"}, {"true", "false"}, {"yes", "no"})
+_TIME_HEADING = re.compile(r"\b(start|begin|onset|from|end|stop|finish|offset|time(stamp|code)?)\b")
+_HARMLESS_HEADING = re.compile(r"\b(id|fps|width|height|confidence|score|duration|description)$")
+"""Columns whose values can resemble times or splits."""
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ class Columns:
         self.not_found = [name for name, found in named.items() if not found]
         self.index = {field: named[name][0] for field, name in choices.headings.items() if named[name]}
         """Each field's column, counted from 0."""
-        self._unused = [i for i in range(len(keys)) if not any(i in found for found in named.values())]
+        self.unused = [i for i in range(len(keys)) if not any(i in found for found in named.values())]
         for field, names in FIELDS.items():
-            found = [i for name in names for i in self._unused if keys[i] == name]
+            found = [i for name in names for i in self.unused if keys[i] == name]
             if found and field not in choices.headings and self._found_by_heading(field):
                 self.index[field] = found[0]
-                self._unused.remove(found[0])
+                self.unused.remove(found[0])
 
     def _find(self, name: str) -> list[int]:
         exact = [i for i, heading in enumerate(self.headings) if heading == name]
@@ -87,55 +87,89 @@ class Columns:
             return not ({*self._keys} & {*_BORIS_PATHS} and "behavior" in self._keys)
         return True
 
-    def questions(self, rows: Sequence[Sequence[str]], *, needs_splits: bool) -> Iterator[str]:
-        """Yield a question for each unused column whose values suggest that it could change the clips."""
-        filled = {field for field, i in self.index.items() if not all(is_blank(row[i]) for row in rows)}
+    def questions(self, rows: Sequence[Sequence[str]], *, needs_splits: bool) -> Iterator[tuple[str, str]]:
+        """Yield the heading of each unused column that could change the clips, and a question about it."""
+        cells = [["" if is_blank(row[i]) else row[i] for row in rows] for i in range(len(self.headings))]
+        labels = [row[self.index["label"]] for row in rows]
+        needs_splits = needs_splits and not ("split" in self.index and any(cells[self.index["split"]]))
+        bound = "end" if "start" in self.index and "end" not in self.index else "start"
+        for i in self.unused:
+            heading, example = self.headings[i], max(cells[i])[:40]
+            if shift := self._boris_shift(i, cells[i]):
+                yield heading, f"says {shift[:80]!r}. Make sure that times count from the start of each file."
+            elif self._keys[i] in FIELDS["label"] and _says_more(cells[i], labels):
+                yield heading, f"could be the label, such as {example!r}. {_if_so('label', heading)}"
+            elif self._could_hold_times(i, cells):
+                yield heading, f"could hold times, such as {example!r}. {_if_so(bound, heading)}"
+                bound = "end"
+            elif needs_splits and self._could_hold_splits(i, cells[i], labels):
+                yield heading, f"could hold splits, such as {example!r}. {_if_so('split', heading)}"
+
+    def _is_harmless(self, column: int) -> bool:
+        heading = words(self.headings[column])
+        is_probability = heading.startswith("p(")  # from `fsar predict`
+        return is_probability or bool(_HARMLESS_HEADING.search(heading) and not _TIME_HEADING.search(heading))
+
+    def _could_hold_times(self, column: int, cells: Sequence[Sequence[str]]) -> bool:
         # A column that is only called `duration` may be the video's length, with the end in another.
-        has_times = "start" in filled and bool(filled & ({"end"} | {"duration"} & {*self._choices.headings}))
-        for field, i in self.index.items():
-            twins = [j for j, heading in enumerate(self.headings) if heading == self.headings[i]]
-            if any(row[i] != row[j] for j in twins for row in rows):
-                yield f"Two columns are called {self.headings[i]!r}. Rename the one that is not the {field}."
-        for i in self._unused:
-            heading, values = self.headings[i], [row[i] for row in rows if not is_blank(row[i])]
-            if re.fullmatch(r"p\(.*\)", heading, re.DOTALL):  # a probability, from `fsar predict`
-                continue
-            if i == 0 and self._keys[i] in (*_ROW_NUMBERS, "") and all(map(str.isdigit, values)):
-                continue
-            if shift := self._boris_shift(i, values):
-                yield (
-                    f"The column {heading!r} says {shift[:80]!r}, so the times may not count from the start "
-                    f"of each file. Make sure that they do, then give {column_flag('ignore', heading)}."
-                )
-                continue
-            times = [] if has_times else list(filter(looks_like_time, values))
-            if times and 2 * len(times) >= len(values):
-                yield _question(heading, times[0], "times", "start", " (or end, or duration; in seconds)")
-            elif needs_splits and "split" not in filled and (example := self._split_in(i, rows)):
-                yield _question(heading, example, "splits", "split", " (written train, val and test)")
+        fields = ("start", "duration" if "duration" in self._choices.headings else "end")
+        bounds = [
+            self.index[field] for field in fields if field in self.index and any(cells[self.index[field]])
+        ]
+        found = [
+            numbers_in(cell)
+            for row, cell in enumerate(cells[column])
+            if cell and sum(bool(cells[i][row]) for i in bounds) < 2
+        ]
+        times = [numbers for numbers in found if len(numbers) in (1, 2)]  # a date has three
+        if self._is_harmless(column) or 2 * len(times) <= len(found):
+            return False
+        beside = [i for i in (column - 1, column + 1) if i in self.unused and not self._is_harmless(i)]
+        return (
+            bool(_TIME_HEADING.search(words(self.headings[column])))
+            or (len(bounds) == 1 and abs(column - bounds[0]) == 1)
+            or all(numbers[0] < numbers[-1] for numbers in times)
+            or any(_rise(cells[min(i, column)], cells[max(i, column)]) for i in beside)
+        )
+
+    def _could_hold_splits(self, column: int, values: Sequence[str], labels: Sequence[str]) -> bool:
+        """Look for the name of a split, or for two or three codes that put the classes into groups."""
+        codes, classes = set(values), len(set(labels))
+        is_class_index = len(codes) == classes and all(code[:1].isdigit() for code in codes)
+        per_class = len(set(zip(labels, values, strict=True))) == classes
+        divides = len(codes) in (2, 3) and per_class and not is_class_index
+        return any(map(split_named, values)) or (divides and not self._is_harmless(column))
 
     def _boris_shift(self, column: int, values: Sequence[str]) -> str | None:
         """Find a sign that BORIS counts time from an offset, or across several files played in turn."""
         pattern = {"source": r"player #1:[^|]*;", "timeoffsets": r".*[1-9]"}.get(self._keys[column])
         return next((value for value in values if pattern and re.match(pattern, value)), None)
 
-    def _split_in(self, column: int, rows: Sequence[Sequence[str]]) -> str | None:
-        """Find a value that names a split, or else a code such as 0 or 1 that divides the classes."""
-        pairs = dict.fromkeys((row[self.index["label"]], row[column]) for row in rows if row[column])
-        for _, value in pairs:
-            if split_named(value) or _OTHER_SPLITS.fullmatch(class_key(value)):
-                return value
-        codes = {value.lower() for _, value in pairs}
-        one_per_class = len(pairs) == len({label for label, _ in pairs})
-        return min(codes) if codes in _SPLIT_CODES and one_per_class else None
+
+def _says_more(other: Sequence[str], labels: Sequence[str]) -> bool:
+    """Whether another column divides the classes further, or has names where the labels are numbers."""
+    pairs = {(label, value) for label, value in zip(labels, other, strict=True) if value}
+    has_names = all(map(str.isdigit, labels)) and not all(value.isdigit() for _, value in pairs)
+    return has_names or len(pairs) > len(dict(pairs))
+
+
+def _rise(starts: Sequence[str], ends: Sequence[str]) -> bool:
+    """Whether two columns are written alike, and the second is the greater in nearly every row."""
+    rising = [
+        re.sub(r"[\d.,:]", "", start) == re.sub(r"[\d.,:]", "", end) and numbers_in(start) < numbers_in(end)
+        for start, end in zip(starts, ends, strict=True)
+        if start and end
+    ]
+    return sum(rising) > 0.9 * len(rising)
 
 
 def column_flag(field: str, heading: str) -> str:
     return f"--column {shlex.quote(f'{field}={heading if heading.isprintable() else class_key(heading)}')}"
 
 
-def _question(heading: str, example: str, kind: str, field: str, remark: str) -> str:
-    return (
-        f"The column {heading!r} is not understood, and could hold {kind}, such as {example[:40]!r}. Give "
-        f"{column_flag(field, heading)}{remark}, or {column_flag('ignore', heading)}."
-    )
+def _if_so(field: str, heading: str) -> str:
+    return f"If so, give {column_flag(field, heading)}{' (or duration)' if field == 'end' else ''}."
+
+
+def ignore_flags(headings: Iterable[str]) -> str:
+    return " ".join(column_flag("ignore", heading) for heading in headings)

@@ -9,14 +9,13 @@ from itertools import islice
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets.columns import FIELDS, ColumnChoices, Columns
+from fsar.pipeline.datasets.columns import FIELDS, ColumnChoices, Columns, ignore_flags
 from fsar.pipeline.datasets.names import normalise_name
 from fsar.pipeline.datasets.text import read_text
 from fsar.pipeline.datasets.times import is_blank, seconds
 
 _TITLE_ROWS = 50
 _LONGEST_HEADER = 100_000
-_QUESTIONS_SHOWN = 10
 _FORMULA_GUARD = re.compile(r"\A'(?='*\s*[=+\-@])")
 """The apostrophe that keeps a spreadsheet from running a cell as a formula."""
 
@@ -30,6 +29,8 @@ class TableRow:
     headings: dict[str, str]
     """The heading of each field that has a column."""
     delimiter: str
+    others: dict[str, str]
+    """The cells of the columns that are not understood, by heading."""
 
     def error(self, problem: str) -> FsarError:
         return FsarError(f"{self.file}, line {self.line}: {problem}")
@@ -50,7 +51,7 @@ def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = Tr
     """Read the rows under the header, skipping blank rows, comments and repeats of the header.
 
     `column` holds the values of `--column`. A column that is not understood is refused if it could hold
-    times or, with `needs_splits`, splits.
+    times, labels or, with `needs_splits`, splits.
     """
     text = read_text(file)
     delimiter, header_line, header, columns = _find_header(file, text, ColumnChoices.parse(column))
@@ -61,7 +62,8 @@ def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = Tr
             continue
         cells += [""] * (len(header) - len(cells))
         named = {field: _FORMULA_GUARD.sub("", cells[index]) for field, index in columns.index.items()}
-        row = TableRow(file, line, dict.fromkeys(FIELDS, "") | named, headings, delimiter)
+        others = {columns.headings[index]: cells[index] for index in columns.unused}
+        row = TableRow(file, line, dict.fromkeys(FIELDS, "") | named, headings, delimiter, others)
         if any(cells[len(header) :]):
             raise row.error(
                 f"it has more cells than the header's {len(header)}. Put quotes around a cell "
@@ -71,8 +73,18 @@ def read_rows(file: Path, column: Sequence[str] = (), *, needs_splits: bool = Tr
         table.append(cells)
     if not rows:
         raise FsarError(f"{file} has no rows under its header. Add one for each clip.")
-    if questions := list(islice(columns.questions(table, needs_splits=needs_splits), _QUESTIONS_SHOWN)):
-        raise FsarError("\n  ".join([f"{file}, line {header_line}: some columns are unclear.", *questions]))
+    for field, heading in headings.items():
+        twins = [i for i, other in enumerate(columns.headings) if other == heading]
+        if any(cells[i] != cells[twins[0]] for i in twins for cells in table):
+            raise FsarError(
+                f"{file}: two columns are called {heading!r}. Rename the one that is not the {field}."
+            )
+    if questions := dict(columns.questions(table, needs_splits=needs_splits)):
+        raise FsarError(
+            f"{file}, line {header_line}: some columns are not understood.\n"
+            + "".join(f"  The column {heading!r} {question}\n" for heading, question in questions.items())
+            + f"To read the table without them, give {ignore_flags(questions)}"
+        )
     return rows
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from fsar.errors import FsarError, UsageError
-from fsar.pipeline.datasets.columns import column_flag
+from fsar.pipeline.datasets.columns import column_flag, ignore_flags
 from fsar.pipeline.datasets.names import (
     find_respelling,
     normalise_name,
@@ -83,6 +83,12 @@ def _by_source(table: list[TableRow]) -> dict[Source, TableRow]:
                 raise row.error(f"the {column} is empty. Fill it in, or remove the row.")
         refuse_url(row.cells["path"], f"{row.file}, line {row.line}: ")
         first = rows.setdefault(Source(_locate(row.file.parent, row.cells["path"]), *_span(row)), row)
+        if differing := [heading for heading, cell in row.others.items() if cell != first.others[heading]]:
+            raise row.error(
+                f"this clip is on line {first.line} too, but {differing[0]!r} differs. If the rows are parts "
+                "of the video, name their times with --column start=HEADING --column end=HEADING. If they "
+                f"are one clip, give {ignore_flags(differing)}"
+            )
         if _label(first) != _label(row):
             raise row.error(
                 f"this clip is {_label(row)!r} here and {_label(first)!r} on line {first.line}. Keep one."
@@ -129,12 +135,11 @@ def _check_spellings(rows: list[TableRow]) -> None:
 
 
 def _descriptions(rows: list[TableRow]) -> dict[str, str]:
-    """Return each class's prompt. If all classes share a description, no description is used."""
-    classes = len(set(map(_label, rows)))
+    """Return each class's prompt. If two classes share a description, no description is used."""
     pairs = {(row.optional("description"), _label(row)) for row in rows}
     for description, count in sorted(Counter(text for text, _ in pairs if text).items()):
-        if count == classes > 1:
-            say(f"Every class has the description {description!r}, so the class names are the prompts.")
+        if count > 1:
+            say(f"Several classes have the description {description!r}, so the class names are the prompts.")
             return {}
     return _per_class(rows, "description")
 

@@ -9,11 +9,6 @@ _FAILED_CALCULATIONS = frozenset({"nan", "#n/a"})
 _CLOCK = re.compile(r"(?:(\d{1,9}):(?=[0-5]?\d:))?(\d{1,9}):([0-5]\d(?:[.,]\d+)?)")
 _NUMBER = re.compile(r"\+?(?:\d{1,15}(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d{1,2})?")
 _GROUPED = re.compile(r"([1-9]\d?)([,.' ])(\d{3})(?!\2)(?:[.,](\d+))?")
-_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d")
-_WORDS_IN_TIMES = re.compile(
-    r"^(pt|frame)|"
-    r"(?<=\d) ?(m?s|m?secs?|(milli)?seconds?|m|mins?|minutes?|h|f|frames?|to|[etz]|[ap]m)(?![a-z])"
-)
 _MILLISECONDS = re.compile(r"ms\b|msec|milli")
 _OTHER_UNITS = re.compile(
     r"frame|\b(fr?|frm|idx|index|samples?|ticks?|pts|m|mins?|minutes?|h|hours?|[uµμn]s|(micro|nano)\w*)\b"
@@ -24,10 +19,13 @@ def is_blank(cell: str) -> bool:
     return cell.lower() in _BLANKS or cell.lower() in _FAILED_CALCULATIONS
 
 
-def looks_like_time(cell: str) -> bool:
-    """Recognise a number, a time code or a range of them, in any unit. `seconds` accepts far less."""
-    rest = _WORDS_IN_TIMES.sub("", cell.lower())
-    return any(map(str.isdigit, rest)) and not any(map(str.isalpha, rest)) and not _DATE.fullmatch(cell)
+def numbers_in(cell: str) -> list[float]:
+    """Find the numbers and time codes in any text, except those that end a word, as in `cam1`."""
+    found = re.findall(r"(?<![a-z\d])\d+(?:[:.]\d+){0,3}", re.sub(r"^([\d:]+),", r"\1.", cell.lower()))
+    return [
+        sum(float(part) * 60**power for power, part in enumerate(reversed(re.findall(r"\d+\.?\d*", number))))
+        for number in found
+    ]
 
 
 def seconds(cell: str, heading: str, *, decimal_comma: bool) -> float | None:

@@ -25,21 +25,67 @@ def two_parts(headings, first="1,2", second="3,5"):
 )
 def test_columns_that_could_hold_times_are_asked_about(read, start, end, first, second):
     table = two_parts(f"{start},{end}", first, second)
-    with pytest.raises(FsarError, match=f"'{end}' is not understood, and could hold times.*ignore={end}"):
+    with pytest.raises(FsarError, match=f"(?s)'{end}' could hold times.*end={end}.*ignore={end}"):
         read(table)
-    with pytest.raises(FsarError, match=f"'{end}' is not understood"):
+    with pytest.raises(FsarError, match=f"'{end}' could hold times"):
         read(table, column=[f"start={start}"])
     assert parts(read(table, column=[f"start={start}", f"end={end}"])) == [(1, 2), (3, 5)]
     assert parts(read(table, column=[f"ignore={start}", f"ignore={end}"])) == [(None, None)]
 
 
 @pytest.mark.parametrize(
-    "cell",
-    ["0", "1-2", "[1.5; 2]", "1m30s", "00:00:01;12", "PT5S", "3 to 4", "2024-01-05T10:00:03Z", "90 ms"],
+    ("headings", "cells"),
+    [
+        *(("part", cell) for cell in ["1-2", "[1.5; 2]", "from 1 to 2", '"{""a"":9,""b"":12}"', "0:59-1:02"]),
+        ("von,bis", "9 Sek,12 Sek"),
+        ("von,bis", '"9,5","12,25"'),
+        ("始,终", "1秒,2秒"),
+        ("von,bis", "0 days 00:00:01,0 days 00:00:02"),
+        ("start,end,von,bis", ",,3,4"),
+        ("onset,length", "12,2"),
+        ("start,length", "12,2"),
+        ("start_frame_id", "30"),
+    ],
 )
-def test_times_are_known_by_their_values(read, cell):
+def test_times_are_noticed_with_one_row_for_each_video(read, headings, cells):
     with pytest.raises(FsarError, match="could hold times"):
-        read(f"path,label,when\nv/a.mp4,x,{cell}\n")
+        read(f"path,label,{headings}\nv/a.mp4,x,{cells}\n")
+
+
+def test_rows_of_one_clip_that_differ_are_asked_about(read):
+    table = two_parts("part,note", "first half,ok", "second half,ok").replace("v/a", "./v/a", 1)
+    with pytest.raises(FsarError, match=r"line 3: .*line 2 too, but 'part' differs.*--column ignore=part$"):
+        read(table)
+    assert parts(read(table, column=["ignore=part"])) == [(None, None)]
+
+
+def test_columns_that_cannot_change_the_clips_need_no_answer(read):
+    listing = read(
+        "path,label,ID,fps,width,label_id,subject,video_id,confidence,duration,created,location,size,target\n"
+        "v/a.mp4,x,1,25,640,0,12,101,0.9,3.2,2024-01-02 10:00,base,480x640,0\n"
+        "w/a.mp4,y,2,30,1280,1,13,102,0.8,4.5,2024-01-03 11:30,base,720x1280,1\n"
+    )
+    assert parts(listing) == [(None, None)] * 2
+
+
+def test_the_question_ends_with_flags_that_answer_it(read):
+    with pytest.raises(FsarError, match=r"give --column ignore=from --column 'ignore=to \(s\)'$"):
+        read(two_parts("from,to (s)"))
+
+
+@pytest.mark.parametrize(
+    ("headings", "first", "second"),
+    [("label,class", "0,wave", "1,clap"), ("class,action", "A,wave", "A,clap")],
+)
+def test_a_second_column_that_could_be_the_label(read, headings, first, second):
+    table, other = f"path,{headings}\nv/a.mp4,{first}\nw/a.mp4,{second}\n", headings.split(",")[1]
+    with pytest.raises(FsarError, match=f"could be the label.*--column label={other}"):
+        read(table)
+    assert [video.label for video in read(table, column=[f"label={other}"]).videos] == ["clap", "wave"]
+
+
+def test_a_coarser_label_needs_no_answer(read):
+    assert len(read("path,label,category\nv/a.mp4,wave,hand\nw/a.mp4,clap,hand\n").prompts) == 2
 
 
 @pytest.mark.parametrize("cell", ["", "n/a", "cage 2", "s1", "2024-01-05", "5.1.2024", "the test went well"])
@@ -50,7 +96,7 @@ def test_other_columns_are_passed_over(read, cell):
 @pytest.mark.parametrize("heading", ["frame_start", "StartFrame", "start (min)", "start_idx", "onset_us"])
 def test_other_units_are_never_read_as_seconds(read, heading):
     table = two_parts(f"{heading},end")
-    with pytest.raises(FsarError, match="is not understood"):
+    with pytest.raises(FsarError, match="could hold times"):
         read(table)
     with pytest.raises(FsarError, match=r"line 2: the start '1' is not in seconds.*frame rate"):
         read(table, column=[f"start={heading}"])
@@ -65,15 +111,19 @@ def test_durations(read):
     assert parts(read(two_parts("start,duration", "0.1,0.2", "3,2"))) == [(0.1, 0.3), (3, 5)]
     assert parts(read(two_parts("start,end,duration", "1,2,60", "3,,2"))) == [(1, 2), (3, 5)]
     assert parts(read(two_parts("start,len"), column=["duration=len"])) == [(1, 3), (3, 8)]
-    with pytest.raises(FsarError, match="'finish' is not understood"):  # 60 may be the video's length
+    with pytest.raises(FsarError, match="'finish' could hold times"):  # 60 may be the video's length
         read(two_parts("start,finish,duration", "1,2,60", "3,5,60"))
-    with pytest.raises(FsarError, match="'duration' is not understood"):
+    with pytest.raises(FsarError, match="'duration' differs"):
         read(two_parts("duration", "1", "2"))
 
 
-@pytest.mark.parametrize("values", [("train", "test"), ("base", "novel"), ("1", "0"), ("True", "False")])
+@pytest.mark.parametrize(
+    "values",
+    ["train,test,test", "base,novel,base", "1,0,0", "1,2,2", "tr,va,te", "Y,N,N", "x,,", "seen,seen,unseen"],
+)
 def test_columns_that_could_hold_splits_are_asked_about(read, values):
-    table = "path,label,start,end,partition\nv/a.mp4,x,1,2,{}\nw/a.mp4,y,1,2,{}\n".format(*values)
+    rows = "v/a.mp4,x,1,2,{}\nw/a.mp4,y,1,2,{}\nv/été.mp4,z,1,2,{}\n".format(*values.split(","))
+    table = f"path,label,start,end,partition\n{rows}"
     with pytest.raises(FsarError, match=r"could hold splits.*--column split=partition"):
         read(table)
     assert {video.split for video in read(table, column=["ignore=partition"]).videos} == {"test"}
@@ -89,7 +139,7 @@ def test_any_field_may_be_named(read):
 
 
 def test_two_columns_of_one_name(read):
-    with pytest.raises(FsarError, match="Two columns are called 'label'"):
+    with pytest.raises(FsarError, match="two columns are called 'label'"):
         read("path,label,label\nv/a.mp4,x,y\n")
 
 
@@ -135,5 +185,5 @@ def test_the_export_of_boris(read):
 
 @pytest.mark.parametrize("change", [{"source": "player #1:w/a.mp4;v/a.mp4"}, {"offset": "12.000"}])
 def test_times_of_boris_that_do_not_count_from_the_start_of_the_file(read, change):
-    with pytest.raises(FsarError, match="may not count from the start of each file"):
+    with pytest.raises(FsarError, match="times count from the start of each file"):
         read(boris(**change))

@@ -113,7 +113,7 @@ def test_errors_name_the_line(read, row, reason):
         ("v/a.mp4,x\n", "no header row"),
         (b"PK\x03\x04\x00\x81\x8d\x00\x00", "Save it as"),
         ("path,label\n", "no rows"),
-        ("path,label,start_frame\nv/a.mp4,x,30\n", "'start_frame' is not understood"),
+        ("path,label,start_frame\nv/a.mp4,x,30\n", "'start_frame' could hold times"),
     ],
 )
 def test_files_that_are_no_table_of_clips(read, content, reason):
@@ -145,9 +145,9 @@ def test_a_repeated_row_may_give_the_split(read):
     assert read("path,label,split\nv/a.mp4,x,\nv/a.mp4,x,train\n").videos[0].split == "train"
 
 
-def test_one_description_for_all_classes_is_no_prompt(read, capsys):
-    table = "path,label,description\nv/a.mp4,rear,cage 2\nw/a.mp4,groom,cage 2\nv/été.mp4,rear,cage 3\n"
-    assert read(table).prompts == {"groom": "groom", "rear": "rear"}
+def test_a_description_that_classes_share_is_no_prompt(read, capsys):
+    table = "path,label,description\nv/a.mp4,rear,cage 2\nw/a.mp4,groom,cage 2\nv/été.mp4,dig,cage 3\n"
+    assert read(table).prompts == {"dig": "dig", "groom": "groom", "rear": "rear"}
     assert "'cage 2'" in capsys.readouterr().err
     assert read("path,label,description\nv/a.mp4,x,waving\n").prompts == {"x": "waving"}
 
