@@ -1,7 +1,6 @@
 """Read a folder of images as a clip."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -19,10 +18,12 @@ from fsar.errors import VideoError
 from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, check_size, choose_frames, scaled_size
 from fsar.pipeline.video.files import (
     IMAGE_EXTENSIONS,
+    NUMBER,
     VIDEO_EXTENSIONS,
     extension,
+    in_natural_order,
     is_system_file,
-    natural_order,
+    series_of,
 )
 from fsar.stores.listing import Source
 
@@ -50,22 +51,23 @@ def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
     images = [name for name in names if extension(name) in IMAGE_EXTENSIONS]
     if not images:
         raise VideoError(f"{folder} is a folder with no images in it. Name a video, or a folder of frames.")
-    images = sorted([name for name in images if not name.startswith(_FLOW)] or images, key=natural_order)
+    images = in_natural_order([name for name in images if not name.startswith(_FLOW)] or images)
     _check_one_series(folder, images)
     return tuple(folder / name for name in images)
 
 
 def _check_one_series(folder: Path, images: list[str]) -> None:
     """Refuse several numbered sequences in one folder. Names that share no pattern at all are accepted."""
-    series = {re.sub("[0-9]+", "0", Path(name).stem.lower()): name for name in images}
-    stem, copies = Counter(Path(name).stem for name in images).most_common(1)[0]
-    if copies > 1:
-        series = {name: name for name in images if Path(name).stem == stem}
-    if 1 < len(series) < len(images) or copies > 1:
-        one, other, *_ = series.values()
+    stems = [Path(name).stem for name in images]
+    series = dict(zip(map(series_of, stems), images, strict=True))
+    # Two counters that both begin at their lowest, and both repeat, are a camera's number and a frame's.
+    counters = [each for each in zip(*map(NUMBER.findall, stems), strict=False) if len(set(each)) > 1]
+    restarts = [each for each in counters if each.count(each[0]) > 1 and each[0] == min(each)]
+    if 1 < len(series) < len(images) or len(set(stems)) < len(stems) or len(counters) == len(restarts) == 2:
+        one, other = [*series.values()][:2] if len(series) > 1 else (images[0], images[-1])
         raise VideoError(
             f"{folder} mixes several series of images, such as {one} and {other}. Keep only the frames of "
-            "one clip in it."
+            "one clip in it, numbered by one counter."
         )
 
 
@@ -106,8 +108,11 @@ def decode_folder(source: Source, fps: float, cached: int, progress: ProgressCal
 def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:
     """Read an upright 8-bit image. A JPEG much larger than `at_least` is decoded at a reduced size."""
     with _opened(files[index]) as image:
-        if (values := _read_16_bit(files[index], image)) is not None:
-            eight_bit = Image.fromarray((values >> _bit_depth(files) - 8).clip(max=255).astype(np.uint8))
+        if (values := _read_deep(files[index], image)) is not None:
+            white = _white_level(
+                tuple((path, path.stat().st_ctime_ns) for path in files[:: -(-len(files) // 16)])
+            )
+            eight_bit = Image.fromarray((values * (256 / white)).clip(0, 255).astype(np.uint8))
             eight_bit.info = image.info
             return ImageOps.exif_transpose(eight_bit)
         if at_least:
@@ -125,10 +130,10 @@ def _opened(path: Path) -> Iterator[ImageFile]:
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 
 
-def _read_16_bit(path: Path, image: ImageFile) -> NDArray[Any] | None:
-    """Return the pixels of a 16-bit image, or None for any other image."""
-    if image.mode.startswith("I"):
-        return np.asarray(image)
+def _read_deep(path: Path, image: ImageFile) -> NDArray[Any] | None:
+    """Return the pixels of a 16-bit or floating-point image, or None for any other image."""
+    if image.mode.startswith(("I", "F")):
+        return np.where(np.isfinite(values := np.asarray(image)), values, 0)
     if image.format in ("PNG", "TIFF") and ";16" in str(image.tile[0].args):  # Pillow would drop the low byte
         codec = av.CodecContext.create(image.format.lower(), "r")
         assert isinstance(codec, av.VideoCodecContext)
@@ -137,19 +142,13 @@ def _read_16_bit(path: Path, image: ImageFile) -> NDArray[Any] | None:
     return None
 
 
-def _bit_depth(files: tuple[Path, ...]) -> int:
-    """Estimate how many of the 16 bits the camera used, from the brightest value in 16 frames."""
-    return _sampled_bit_depth(
-        tuple((path, path.stat().st_ctime_ns) for path in files[:: -(-len(files) // 16)])
-    )
-
-
 @lru_cache(maxsize=1)
-def _sampled_bit_depth(sample: tuple[tuple[Path, int], ...]) -> int:
-    bits = []
+def _white_level(sample: tuple[tuple[Path, int], ...]) -> int:
+    """Estimate the range that the camera used, ignoring hot pixels. The change times renew the cache."""
+    levels = []
     for path, _ in sample:
         with _opened(path) as image:
-            if (values := _read_16_bit(path, image)) is not None:
-                bits.append(int(values.max()).bit_length())
-    depth = max(bits, default=16)
-    return max(depth + depth % 2, 8)
+            if (values := _read_deep(path, image)) is not None:
+                bits = int(np.percentile(values, 99.9, method="lower")).bit_length()
+                levels.append(1 if image.mode == "F" and bits <= 1 else 1 << max(bits + bits % 2, 8))
+    return max(levels, default=1 << 16)

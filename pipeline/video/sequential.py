@@ -6,7 +6,7 @@ Nothing here seeks or looks ahead, so it serves a pipe as well as a file:
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice
@@ -18,6 +18,7 @@ from av.video.stream import VideoStream
 
 from fsar.pipeline.video.clip import ProgressCallback
 from fsar.pipeline.video.container import damaged_error, demux
+from fsar.pipeline.video.truncation import joined_error
 
 Packet: TypeAlias = "av.Packet[Any]"
 TimedFrame = tuple[float, av.VideoFrame]
@@ -27,6 +28,8 @@ _THREADED_PIXELS = 1280 * 720
 """For frames with fewer pixels, decoding with several threads is slower."""
 _LONGEST_PAUSE = 10.0
 """Seconds. In an MPEG stream, a longer jump of the timestamps is where two recordings were joined."""
+_LONGEST_ABSENCE = 30
+"""Frames. If another video stream has more in a row, it does not run beside ours but takes its place."""
 
 
 def from_key_frame(packets: Iterable[Packet]) -> Iterator[Packet]:
@@ -55,8 +58,8 @@ class FrameReader:
         self.origin: int | None = None
         """The timestamp of the first frame, once it is decoded."""
         self.may_be_joined = av.format.Flags.ts_discont in flags
-        self.joins = 0
-        """How many joins between two recordings the packets read so far have crossed."""
+        self.joins: list[int] = []
+        """The timestamps of the joins between two recordings that the packets read so far have crossed."""
         self.order_only = av.format.Flags.no_timestamps in flags or container.format.name in _ORDER_ONLY
         """Whether the file says only when each frame is decoded, and not when it is shown."""
         self._delay: int | None = None
@@ -66,17 +69,29 @@ class FrameReader:
         """Yield the video's packets, with each `pts` corrected so that timestamps do not jump at a join."""
         shift, latest, previous = 0, None, None
         longest = max(_LONGEST_PAUSE / self.tick, 2 * self.step)
-        for packet in demux(self.container, self.stream):
+        others: Counter[int] = Counter()
+        for packet in demux(
+            self.container, *(self.container.streams.video if self.may_be_joined else [self.stream])
+        ):
             self._progress()
+            if packet.stream_index != self.stream.index:
+                others[packet.stream_index] += 1
+                if others[packet.stream_index] > _LONGEST_ABSENCE:
+                    raise joined_error(self._name)
+                continue
+            others.clear()
             if self.origin is None and latest is None and self.container.format.name.startswith("mov"):
                 # B-frames with pts equal to dts mean a raw stream that was copied into MP4.
                 self.order_only = self.stream.codec_context.has_b_frames and packet.pts == packet.dts
             stamp = packet.dts if self.order_only or packet.pts is None else packet.pts
             following = 0 if latest is None else latest + self.step
-            if self.may_be_joined and packet.dts is not None and stamp is not None:
-                if previous is not None and not -2 * self.step <= packet.dts - previous <= longest:
+            if packet.dts is not None and stamp is not None:
+                jump = 0 if previous is None else packet.dts - previous
+                if self.may_be_joined and not -2 * self.step <= jump <= longest:
                     shift = following - stamp
-                    self.joins += 1
+                    self.joins.append(following)
+                elif jump < -max(1 / self.tick, 2 * self.step) and "matroska" in self.container.format.name:
+                    raise joined_error(self._name)
                 previous = packet.dts
             packet.pts = stamp = following if stamp is None else stamp + shift
             latest = stamp if latest is None else max(latest, stamp)
@@ -87,7 +102,7 @@ class FrameReader:
         self._sent = self._failures = 0
         packets = from_key_frame(self.packets() if packets is None else packets)
         packets = chain(list(islice(packets, 1)), packets)  # the first one may change `order_only`
-        time = -math.inf
+        time = stamp = -math.inf
         for stamp, frame in self._stamped_by_order(packets) if self.order_only else self._stamped(packets):
             self.origin = stamp if self.origin is None else self.origin
             time = max(time, (stamp - self.origin) * self.tick)
@@ -96,6 +111,8 @@ class FrameReader:
                 break
         if self.origin is None:
             raise damaged_error(self._name, "none of its frames can be decoded")
+        if time < end and self.joins and stamp < self.joins[-1]:  # the last recording is in another codec
+            raise joined_error(self._name)
         if self._failures > max(2, self._sent // 20):
             raise damaged_error(
                 self._name, f"{self._failures} of the {self._sent} frames read cannot be decoded"

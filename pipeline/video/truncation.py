@@ -27,12 +27,22 @@ def check_not_truncated(path: str) -> None:
             file.seek(stated - _ZEROS // 2)
             if file.read(_ZEROS) == bytes(_ZEROS):  # space that an unfinished download had reserved
                 raise truncated_error(path, "its last frames and its index are zeros")
+        file.seek(stated + 4)
+        if stated and file.read(4) in (b"ftyp", _ASF_HEADER[4:]):
+            raise joined_error(path)
     if stated > size:
         raise truncated_error(path, f"it has {size:,} bytes of at least {stated:,}")
 
 
 def truncated_error(path: str, evidence: str) -> VideoError:
     return VideoError(f"{path} is cut short: {evidence}. Copy or download it again.")
+
+
+def joined_error(path: str) -> VideoError:
+    return VideoError(
+        f"{path} is several videos joined byte by byte, and only one of them can be read. Use the separate "
+        "files, or join them with FFmpeg's concat filter."
+    )
 
 
 def _stated_size(file: BinaryIO, size: int) -> int:
@@ -86,6 +96,8 @@ def _end_of_mp4_boxes(file: BinaryIO, size: int) -> int:
         length = int.from_bytes(box[:4])
         if length == 1:
             length = int.from_bytes(box[8:])
+        if end and box[4:8] == b"ftyp":  # another file begins
+            return at
         if length < 8:  # 0 is "to the end of the file"
             break
         at += length

@@ -219,6 +219,36 @@ def test_a_download_whose_second_half_is_zeros(tmp_path, name):
         read(path)
 
 
+@pytest.mark.parametrize(
+    ("ending", "first", "second"),
+    [
+        ("mkv", {}, {}),
+        ("mkv", {"muxer": {"live": "1"}}, {"muxer": {"live": "1"}}),
+        ("mp4", {}, {}),
+        ("wmv", {"codec": "wmv2"}, {"codec": "wmv2"}),
+        ("ts", {}, {"muxer": {"mpegts_start_pid": "512"}}),
+        ("ts", {"codec": "mpeg2video"}, {}),
+    ],
+)
+def test_joined_files_that_would_lose_a_part(tmp_path, ending, first, second):
+    path = tmp_path / f"v.{ending}"
+    path.write_bytes(b"".join(Path(encode(path, **each)).read_bytes() for each in (first, second)))
+    with pytest.raises(VideoError, match="several videos joined"):
+        read(path)
+    with pytest.raises(VideoError, match="several videos joined"):
+        duration(Source(str(path)))
+
+
+def test_a_16_bit_video_that_would_be_nearly_black(tmp_path):
+    dark, bright = (
+        encode(tmp_path / f"{level}.mkv", [np.full((32, 32, 3), level, np.uint8)], "ffv1", pix_fmt="gray16le")
+        for level in (15, 128)
+    )
+    assert read(bright).frames.mean() == pytest.approx(128, abs=1)
+    with pytest.raises(VideoError, match="nearly black"):
+        read(dark)
+
+
 def test_data_after_the_last_box_is_no_fault(tmp_path):
     path = Path(encode(tmp_path / "v.mp4", 8))
     path.write_bytes(path.read_bytes() + b"a trailer of the phone's own")

@@ -53,13 +53,45 @@ def test_optical_flow_beside_the_frames_is_left_out(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "names", [("rgb{}.png", "depth{}.png"), ("{}.jpg", "{}.png"), ("flow_x_{}.jpg", "flow_y_{}.jpg")]
+    "names",
+    [
+        ("rgb{}.png", "depth{}.png"),
+        ("{}.jpg", "{}.png"),
+        ("flow_x_{}.jpg", "flow_y_{}.jpg"),
+        ("cam1_{:05}.jpg", "cam2_{:05}.jpg"),
+        ("{}_0.jpg", "{}_1.jpg"),
+    ],
 )
 def test_other_mixed_series_are_refused(tmp_path, names):
     for name in names:
         write_frames(tmp_path, name=name)
     with pytest.raises(VideoError, match="mixes several series"):
         decode(Source(str(tmp_path)), fps=10)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [str(n / 4) for n in range(12)],
+        [f"{n / 4:g}" for n in range(12)],
+        [f"take1.{n}" for n in range(5, 17)],
+        [f"cam2_10-00-{n // 4:02}-{n % 4:02}" for n in range(12)],
+        [f"{1700000000 + n // 4}_{n % 4}" for n in range(2, 14)],
+        [f"frame{n}_at{n * 33}" for n in range(12)],
+    ],
+)
+def test_one_series_with_several_numbers_plays_in_order(tmp_path, names):
+    for number, name in enumerate(names):
+        Image.fromarray(numbered(number)).save(tmp_path / f"{name}.png")
+    assert numbers(decode(Source(str(tmp_path)), fps=10)) == list(range(12))
+
+
+@pytest.mark.parametrize(("value", "kind"), [(0.5, np.float32), (128, np.float32), (2048, np.uint16)])
+def test_floats_and_hot_pixels_do_not_darken_the_frames(tmp_path, value, kind):
+    values = np.full((64, 64), value, kind)
+    values[0, 0] = 65535
+    Image.fromarray(values).save(tmp_path / "1.tif")
+    assert decode(Source(str(tmp_path)), fps=10).frames[0, 8, 8].tolist() == [128] * 3
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
