@@ -1,5 +1,6 @@
 """A user's own clips, laid out as `[train|val|test/]CLASS/[GROUP/]CLIP`."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -40,14 +41,8 @@ def list_folder(data: Path, options: ListingOptions) -> Listing:
         given = require_one_split(pairs, data, ", or put all in one with --as-split test")
         split_of = split_classes(labels, given, options)
         videos = sort_videos(
-            Video(
-                name,
-                label,
-                split_of[label],
-                Source(clip.path),
-                normalise_spelling("".join(clip.folders[1:2])),
-            )
-            for name, label, clip in zip(paths, labels, clips, strict=True)
+            Video(name, label, split_of[label], Source(clip.path), group)
+            for name, label, clip, group in zip(paths, labels, clips, _groups(clips), strict=True)
         )
     require_distinct_classes((video.label for video in videos), data)
     return replace(listing, videos=videos, prompts=prompts_of(videos))
@@ -61,6 +56,14 @@ def require_distinct_classes(names: Iterable[str], where: object) -> None:
         )
 
 
+def _groups(clips: list[FoundClip]) -> list[str]:
+    """Return each clip's first subfolder, passing over those that all clips have or that repeat the class."""
+    names = ([*map(normalise_spelling, clip.folders)] for clip in clips)
+    below = [[name for name in folders if name != label] for label, *folders in names]
+    shared = len(os.path.commonprefix(below))  # noqa: RUF071  (it compares lists of names)
+    return ["".join(folders[shared : shared + 1]) for folders in below]
+
+
 def _ids(clip: FoundClip) -> tuple[str, str]:
     return "/".join((*clip.folders, clip.stem)), "/".join((*clip.folders, clip.name))
 
@@ -70,7 +73,7 @@ def _clips(data: Path) -> tuple[list[FoundClip], list[str]]:
 
     A folder called `train` that holds only clips is a class.
     """
-    found = walk(data, check_links=True)
+    found = walk(data, strict=True)
     has_splits = any(len(clip.folders) > 1 and split_named(clip.folders[0]) for clip in found)
     for clip in found if has_splits else ():
         if clip.folders and not split_named(clip.folders[0]):

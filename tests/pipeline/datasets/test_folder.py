@@ -42,7 +42,7 @@ def test_clips_are_videos_or_frames_and_litter_is_ignored(tmp_path, monkeypatch)
         tmp_path,
         *(
             "wave/-a b.c.MOV",
-            "wave/take.2/1.jpg",
+            *("wave/take.2/1.jpg", "wave/take.2/2.jpg"),
             "wave/day 2/x.mp4",
             "wave/day 2/poster.jpg",
             "wave/cover.png",
@@ -61,7 +61,7 @@ def test_clips_are_videos_or_frames_and_litter_is_ignored(tmp_path, monkeypatch)
 
 
 def test_the_same_stem_twice(tmp_path):
-    touch(tmp_path, "c/a.mp4", "c/a.avi", "c/a/1.jpg", "c/b.mp4")
+    touch(tmp_path, "c/a.mp4", "c/a.avi", "c/a/1.jpg", "c/a/2.jpg", "c/b.mp4")
     assert ids(tmp_path) == ["c/a", "c/a.avi", "c/a.mp4", "c/b"]
 
 
@@ -94,7 +94,7 @@ def test_split_folders(tmp_path):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    assert ids(touch(tmp_path, "train/1.mp4", "train/2/1.jpg", "bus/1.mp4")) == [
+    assert ids(touch(tmp_path, "train/1.mp4", "train/2/1.jpg", "train/2/2.jpg", "bus/1.mp4")) == [
         "bus/1",
         "train/1",
         "train/2",
@@ -153,11 +153,47 @@ def test_classes_that_differ_only_in_spelling(tmp_path):
         ids(touch(tmp_path, "wave/1.mp4", "Wave/2.mp4"))
 
 
-@pytest.mark.parametrize("pictures", [["Thumbnails/1.jpg", "Thumbnails/2.jpg"], ["p/a.jpg", "p/b.mp4.png"]])
+@pytest.mark.parametrize(
+    "pictures",
+    [
+        ["Thumbnails/1.jpg", "Thumbnails/2.jpg"],
+        ["p/a.jpg", "p/b.mp4.png"],
+        ["shots/s1.png"],
+        ["images/a_thumb.jpg", "images/b_thumb.jpg"],
+    ],
+)
 def test_previews_are_no_clip(tmp_path, capsys, pictures):
-    touch(tmp_path / "wave", "a.mp4", "b.mp4", "1.mp4", "take/1.jpg", *pictures)
+    touch(tmp_path / "wave", "a.mp4", "b.mp4", "1.mp4", "take/1.jpg", "take/2.jpg", *pictures)
     assert ids(tmp_path) == ["wave/1", "wave/a", "wave/b", "wave/take"]
     assert "preview pictures" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("others", [["masks/1.png", "masks/2.png"], ["preview.gif"]])
+def test_other_pictures_never_replace_the_frames(tmp_path, others):
+    touch(tmp_path / "wave/a", "1.jpg", "2.jpg", *others)
+    with pytest.raises(FsarError, match=r"wave/a holds numbered images and also .*(masks|preview\.gif)"):
+        ids(tmp_path)
+
+
+def test_frames_beside_a_video_are_named_but_a_camera_roll_is_not(tmp_path, capsys):
+    touch(tmp_path, "wave/a/1.jpg", "wave/a/2.jpg", "wave/a/video.mp4")
+    touch(tmp_path, "clap/IMG_1.JPG", "clap/IMG_2.JPG", "clap/IMG_3.MOV")
+    assert ids(tmp_path) == ["clap/IMG_3", "wave/a/video"]
+    (notice,) = capsys.readouterr().err.splitlines()
+    assert f"2 numbered images in {tmp_path}/wave/a" in notice
+
+
+@pytest.mark.parametrize(
+    ("folders", "groups"),
+    [
+        (["wave/videos", "clap/Videos"], ["", ""]),
+        (["wave/wave", "clap/clap"], ["", ""]),
+        (["wave/videos/anna", "clap/videos/ben"], ["ben", "anna"]),
+    ],
+)
+def test_a_subfolder_that_tells_no_clips_apart_is_no_group(tmp_path, folders, groups):
+    touch(tmp_path, *(f"{folder}/1.mp4" for folder in folders))
+    assert [video.group for video in list_videos("folder", tmp_path).videos] == groups
 
 
 def test_a_subfolder_is_a_group(tmp_path):
