@@ -164,7 +164,7 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
 
 def shipped() -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and settings of each method, recipe and row of a sweep."""
-    yield from ((method, {"method": method}) for method in METHODS)
+    yield from ((method, {"method": method}) for method in METHODS if method != "video-freeze")
     yield from ((recipe, {"recipe": recipe}) for recipe in RECIPES)
     for file in sorted(Path(__file__).parents[1].glob("sweeps/*.toml")):
         sweep = read_sweep(file)

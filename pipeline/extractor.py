@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -71,10 +71,13 @@ class Extractor:
 
         def load() -> Encoder:
             encoder = encoder_type(self._settings)
-            encoder.load(self.device, self._dtype)
+            encoder.load(*self._place(encoder))
             return encoder
 
         return self._once(encoder_type, load)
+
+    def _place(self, encoder: Encoder) -> tuple[torch.device, torch.dtype]:
+        return (torch.device("cpu"), torch.float32) if encoder.all_frames else (self.device, self._dtype)
 
     @property
     def tracker(self) -> Tracker:
@@ -82,7 +85,12 @@ class Extractor:
 
         def load() -> Tracker:
             weights = kind.find_weights(settings.tracker_weights)
-            return kind(weights, device=str(self.device), precision=settings.tracker_precision)
+            return kind(
+                weights,
+                device=str(self.device),
+                precision=settings.tracker_precision,
+                **self.spec.tracker_options,
+            )
 
         return self._once(kind, load)
 
@@ -127,7 +135,9 @@ class Extractor:
             return self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
 
         clustered = [] if view else clustered
-        for kinds in dict.fromkeys(each.kinds() for each in self.spec.encoders.values()):
+        for kinds in dict.fromkeys(
+            each.kinds() for each in self.spec.encoders.values() if not each.all_frames
+        ):
             layers = {LayerName(kind, view=view) for kind in kinds}
             for_points = clustered if "appearance" in kinds else []
             unseen = {work for work in for_points if work.request.patches is None}
@@ -143,7 +153,8 @@ class Extractor:
     def _encode(self, kinds: Sequence[str], videos: list[Tensor]) -> list[dict[str, Tensor]]:
         """Each video's float16 arrays."""
         encoder = self.encoder(kinds[0])
-        arrays = encoder.encode(torch.stack([encoder.prepare(video).to(self._dtype) for video in videos]))
+        _, dtype = self._place(encoder)
+        arrays = encoder.encode(torch.stack([encoder.prepare(video).to(dtype) for video in videos]))
         for name, array_spec in (each for kind in kinds for each in self._arrays(kind).items()):
             found = tuple(arrays[name].shape) if name in arrays else "nothing"
             if found != (len(videos), *array_spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
@@ -184,18 +195,24 @@ class Extractor:
 
     def _finish(self, work: _Work) -> dict[LayerName, Arrays]:
         request = work.request
-        results = {
-            layer: self._motion(work, layer.view)
-            if layer.kind == "motion"
-            else {name: wait() for name, wait in work.results[layer].items()}
-            for layer in request.layers
-        }
+        results = {layer: self._result(work, layer) for layer in request.layers}
         if not all(all_finite(value) for arrays in results.values() for value in arrays.values()):
             raise VideoError(
                 f"{request.source.path} gave features that are not finite. Check the weights, or try "
                 "--precision float32 and --tracker-precision float32."
             )
         return results
+
+    @torch.inference_mode()
+    def _result(self, work: _Work, layer: LayerName) -> Arrays:
+        if layer.kind == "motion":
+            return self._motion(work, layer.view)
+        if layer in work.results:
+            return {name: wait() for name, wait in work.results[layer].items()}
+        clip = work.request.clip
+        frames = replace(work.views[layer.view], frames=np.arange(len(clip.frames))).pictures(clip)
+        (arrays,) = self._encode([layer.kind], [torch.from_numpy(frames).permute(0, 3, 1, 2)])
+        return {name: arrays[name].numpy() for name in self._arrays(layer.kind)}
 
     def _motion(self, work: _Work, view: int) -> Arrays:
         clip = work.request.clip

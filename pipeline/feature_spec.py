@@ -46,6 +46,11 @@ class FeatureSpec:
             raise UsageError("--clip-tokens needs the CLIP encoder, and another has taken its place.")
         return encoders
 
+    @property
+    def tracker_options(self) -> dict[str, Any]:
+        """What the tracker is built with, besides its weights, device and precision."""
+        return {"version": self.settings.tracker_version or 2} if self.settings.tracker == "flow" else {}
+
     def layers(self) -> list[LayerName]:
         kinds = dict.fromkeys(["appearance", "motion", *self.encoders])
         return [
@@ -85,7 +90,7 @@ class FeatureSpec:
         else:
             encoder = self.encoders[layer.kind]
             own = _users_class("encoder", type(encoder)) | encoder.layer_record(layer.kind)
-            own |= {"precision": settings.precision}
+            own |= {} if encoder.all_frames else {"precision": settings.precision}
             own |= {"storage": settings.storage} if layer.kind == "appearance" else {}
         view = {"view": layer.view, "flips": self.flippable} if layer.view else {}
         record = own | {"frames": settings.frames, "decoder": settings.decoder, "fps": self.fps} | view
@@ -106,7 +111,8 @@ class FeatureSpec:
             if not settings.tracks_from.is_dir():
                 raise FsarError(f"There is no folder {settings.tracks_from}. Check --tracks-from.")
             return {"tracker": "published", "folder": str(settings.tracks_from), **points}
-        record = {"tracker": settings.tracker} | _users_class("tracker", self.tracker_type)
+        record: dict[str, Any] = {"tracker": settings.tracker} | _users_class("tracker", self.tracker_type)
+        record |= {f"tracker_{key}": value for key, value in self.tracker_options.items()}
         if weights := self.tracker_type.find_weights(settings.tracker_weights):
             record |= {"file": str(weights)} if settings.tracker_weights else {}
             record |= {"weights": weights_digest(weights), "precision": settings.tracker_precision}
@@ -161,6 +167,7 @@ def settings_of(layers: Mapping[str, Mapping[str, Any]], base: FeatureSettings) 
             found["tracks_from"] = Path(motion["folder"])
         else:
             found |= {"tracker_weights": motion.get("file"), "tracker_precision": motion.get("precision")}
+            found["tracker_version"] = motion["tracker_version"] if motion["tracker"] == "flow" else None
             found["tracker"] = motion["tracker"] if motion["tracker"] in TRACKERS else None
     for layer in layers.values():
         found |= {"decoder": layer.get("decoder"), "frames": layer["frames"]}

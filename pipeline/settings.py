@@ -37,12 +37,16 @@ class FeatureSettings(CheckedSettings):
     """None: as the cache has it for this model, or else the papers' for OpenAI's CLIP and the model's own."""
     prompt: tuple[str, ...] | None = None
     """Templates for the class names. None: as the cache has them, or else `DEFAULT_PROMPTS`."""
+    dense: bool | None = None
+    """Whether dense motion is cached. None: yes, unless the cache has features already and lacks it."""
     video_model: str | None = None
     encoder: tuple[str, ...] = ()
     """Further encoders, each by its registered name or as FILE.py:Class."""
     tracker: str = "cotracker"
     tracker_weights: Path | None = None
     tracker_precision: Literal["float32", "bfloat16"] = "float32"
+    tracker_version: Literal[1, 2] | None = None
+    """Of the flow tracker. None: as the cache has it, or else the newest."""
     tracks_from: Path | None = None
     points: Annotated[int, Range(1, 1024)] = 256
     clusters: Annotated[int, Range(1, 256)] = 16
@@ -52,7 +56,7 @@ class FeatureSettings(CheckedSettings):
     decoder: Literal["pyav", "decord"] = "pyav"
     storage: Literal["float16", "int8"] = "float16"
     precision: Annotated[str | None, Literal["float32", "bfloat16"]] = None
-    """Of the encoders. None: as the cache has it, or for a new cache as suits the hardware."""
+    """The precision of the encoders. None: as the cache has it, or as suits the hardware."""
     views: Annotated[int | None, Range(0, 32)] = None
     """None: as many as the cache has."""
 
@@ -60,6 +64,9 @@ class FeatureSettings(CheckedSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name in ("dino", "clip", "video_model", "tracker"):
+            if isinstance(value := getattr(self, name), Path):
+                object.__setattr__(self, name, str(value))
         for name in ("prompt", "encoder"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else value and tuple(value))
@@ -92,6 +99,9 @@ class FeatureSettings(CheckedSettings):
 CHOICES = {name: choices_of(hint) for name, hint in type_hints(FeatureSettings).items()}
 PRESETS = {
     "paper": FeatureSettings(),
+    "accurate": FeatureSettings(
+        dino="facebook/dinov2-small", clip="timm/ViT-B-16-SigLIP2", tracker="flow", points=64, clusters=8
+    ),
     "lite": FeatureSettings(
         dino="facebook/dinov2-small", clip="ViT-B/32", tracker="flow", points=64, clusters=8
     ),

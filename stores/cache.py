@@ -58,6 +58,10 @@ class Cache:
         return [each.name for each in self.manifest.classes]
 
     @property
+    def kinds(self) -> set[str]:
+        return {layer.name.kind for layer in self.layers.values()}
+
+    @property
     def complete(self) -> bool:
         """Whether every video has been written to every layer, or is listed as failed."""
         return bool(self.layers) and all(map(self.manifest.finished, self.layers.values()))

@@ -11,7 +11,7 @@ import numpy as np
 FORMAT = 1
 SHARD_ROWS = 16
 
-KINDS = ("appearance", "motion", "clip", "tokens", "video")
+KINDS = ("appearance", "motion", "clip", "tokens", "dense", "video")
 """The built-in kinds of layer. A user's encoder may add others."""
 CONSTANT_OF = {"clip": "text", "tokens": "tail"}
 """The one array of a kind of layer that has no row for each video."""
@@ -22,6 +22,7 @@ INCIDENTAL = frozenset(
         "fps",
         "precision",
         "patch_precision",
+        "tracker_version",
         "storage",
         "model",
         "file",
@@ -31,7 +32,7 @@ INCIDENTAL = frozenset(
     }
 )
 """Settings on which a run and a cache may differ. `weights` tells models apart, whatever their names."""
-IMPLIED: dict[str, Any] = {"frames": 8, "crop": "papers"}
+IMPLIED: dict[str, Any] = {"frames": 8, "crop": "papers", "tracker_version": 1}
 """The value of a setting that a layer does not record."""
 OPTIONAL = frozenset({"grid", "preprocessing", "patch_precision"})
 """Settings that are unknown where a layer does not record them, and are then not compared."""

@@ -76,7 +76,8 @@ model_options = options(
     "--preset",
     type=click.Choice(list(PRESETS)),
     default="paper",
-    help="Start from these settings: paper is for a GPU, and lite is for a CPU.  [default: paper]",
+    help="Start from these settings: paper for a GPU, accurate for your own videos, or lite for "
+    "speed.  [default: paper]",
 )
 @click.option("--splits", type=_PATH, help="Use the split lists in this folder instead of the official ones.")
 @click.option(
@@ -106,6 +107,11 @@ model_options = options(
     "--variant", metavar="NAME", help="Add layers with other settings as LAYER.NAME, beside the old ones."
 )
 @click.option("--views", type=int, help="Cache this many augmented views of each training video.")
+@click.option(
+    "--dense/--no-dense",
+    default=None,
+    help="Cache dense motion, which fused reads.  [default: yes, unless the cache was made without it]",
+)
 @model_options
 @click.option(
     "--clip-tokens",

@@ -22,7 +22,11 @@ def prepare(
 
     features, listing = given(FeatureSettings), given(ListingOptions)
     settings = FeatureSettings.preset(preset, **features)
-    typed = {name: getattr(settings, name) for name, value in features.items() if value not in (None, ())}
+    typed = {
+        name: getattr(settings, name)
+        for name, value in features.items()
+        if value not in (None, ()) and name not in ("dense", "tracker_version")
+    }
     command = [dataset]
     recorded: dict[str, Any] = {"data": data, "preset": preset} | listing | typed
     for name, value in recorded.items():

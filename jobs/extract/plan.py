@@ -51,13 +51,18 @@ class ShardTask:
 
 
 def fill_in(
-    settings: FeatureSettings, manifest: Manifest, precision: Callable[[], str], *, redo: bool
+    settings: FeatureSettings, manifest: Manifest, precision: Callable[[], str], *, redo: Collection[str]
 ) -> FeatureSettings:
-    """Settle what the user left open as the cache has it, so that the same command resumes anywhere."""
+    """Take the settings that the user did not give from the cache, so that a command resumes anywhere."""
     backbone = manifest.layers.get("appearance") or manifest.layers.get("clip")
     views = max((layer.name.view for layer in manifest.layers.values()), default=0)
+    motion = manifest.layers.get("motion")
+    keeps_tracks = motion and motion.written and motion.settings["tracker"] == "flow" and "motion" not in redo
+    kinds = {layer.name.kind for layer in manifest.layers.values() if layer.written}
     return replace(
         settings,
+        dense=(not kinds or "dense" in {*kinds, *redo}) if settings.dense is None else settings.dense,
+        tracker_version=(IMPLIED | motion.settings)["tracker_version"] if motion and keeps_tracks else None,
         precision=settings.precision or (backbone.settings["precision"] if backbone else precision()),
         # A layer is never redone without its views, which would then disagree with it.
         views=max(views, settings.views or 0) if redo or settings.views is None else settings.views,

@@ -138,7 +138,7 @@ def extract(
         _require_unique_whole_files(listing)
     pool = choose_pool(options.pool)
     manifest = read_manifest(location) or Manifest()
-    settings = fill_in(settings, manifest, pool.precision, redo=bool(options.redo))
+    settings = fill_in(settings, manifest, pool.precision, redo=options.redo)
     spec = FeatureSpec(settings=settings, fps=listing.fps, flippable=listing.flippable)
     spec = follow_cache(spec, manifest, options.variant)
     if "tokens" in options.redo and not spec.settings.clip_tokens:

@@ -3,6 +3,7 @@
 ENCODERS: dict[str, type | str] = {
     "dino": "fsar.pipeline.encoders.dino:DinoEncoder",
     "clip": "fsar.pipeline.encoders.clip:ClipEncoder",
+    "dense": "fsar.pipeline.encoders.dense:DenseMotionEncoder",
     "video": "fsar.pipeline.encoders.video:VideoEncoder",
 }
 """Each is imported at its first use, so that importing this loads no torch."""

@@ -23,6 +23,9 @@ class Encoder:
 
     kind: ClassVar[str]
     """The name of its layer. An encoder takes the place of a default one of the same kind."""
+    all_frames: ClassVar[bool] = False
+    """If true, it is given every tracked frame in place of the T cached ones, and so one video at a time. It
+    then runs on the CPU in float32, beside the other encoders."""
 
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings = settings

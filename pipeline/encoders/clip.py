@@ -48,6 +48,8 @@ OPENAI = {
     ),
 }
 """The papers' models, by their short names."""
+REVISIONS = {"timm/ViT-B-16-SigLIP2": "eee10eff6dd8cabae2d7f379d4e8cfcd352030aa"}
+"""The presets' other models are pinned too."""
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 _PAPERS_ZOOM = 256 / 224
 """CLIP-FSAR and MVP-Shot squash a frame to 256 pixels, and crop the central 224."""
@@ -62,7 +64,8 @@ class ClipEncoder(Encoder):
         super().__init__(settings)
         short = known_name(settings.clip, OPENAI)
         self._pinned = pinned = OPENAI[short] if short else None
-        name, revision = (pinned.repository, pinned.revision) if pinned else (settings.clip, None)
+        name = pinned.repository if pinned else settings.clip
+        revision = pinned.revision if pinned else REVISIONS.get(name)
         try:
             self._checkpoint = Checkpoint.find(name, "--clip", weight_patterns=_WEIGHTS, revision=revision)
         except UsageError as error:

@@ -76,7 +76,7 @@ class FlowTracker(Tracker):
         *,
         device: str = "cpu",
         precision: str = "float32",
-        version: int = 1,
+        version: int = 2,
     ) -> None:
         """`version` is a key of `VERSIONS`."""
         super().__init__(weights, device=device, precision=precision)

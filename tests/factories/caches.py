@@ -31,7 +31,7 @@ def make_cache(
     """Write a cache and open it.
 
     `classes` is the number in each split. `layers` maps further layer names ("motion.grid", "clip@1"), or
-    the three usual ones, to settings that differ from the usual. `failed` and `unwritten` are rows.
+    the four usual ones, to settings that differ from the usual. `failed` and `unwritten` are rows.
     """
     classes = {"train": 6, "val": 5, "test": 5} if classes is None else classes
     splits = [split for split, count in classes.items() for _ in range(count)]
@@ -39,8 +39,9 @@ def make_cache(
         "appearance": {"model": "tiny-dino", "weights": "d1", "precision": "float32"},
         "motion": {"tracker": "flow", "sampling": "semantic", "points": points, "clusters": 2, "fps": 10.0},
         "clip": {"model": "tiny-clip", "weights": "c1", "precision": "float32"},
+        "dense": {},
     }
-    rng, video_rng = np.random.default_rng(seed), np.random.default_rng(seed + 1)
+    rng, video_rng, flow_rng = (np.random.default_rng(seed + n) for n in range(3))
     looks, meanings = (rng.normal(size=(len(splits), size)) for size in (width, clip_width))
     angles = rng.uniform(0, 2 * np.pi, len(splits))
 
@@ -53,6 +54,10 @@ def make_cache(
         if kind == "video":
             tokens = looks[label] + noise * video_rng.normal(size=(frames // 2, 4, 4, width))
             return {"tokens": tokens.astype("float16")}
+        if kind == "dense":
+            heading = angles[label] + 0.3 * noise * flow_rng.normal()
+            directions = np.exp(np.cos(heading - np.arange(8) * np.pi / 4))
+            return {"flow": (0.01 * directions * flow_rng.random((6, 4, 4, 4, 8))).astype("float16")}
         if kind == "clip":
             embedded = (
                 meanings[label] + noise * rng.normal(size=clip_width) + rng.normal(size=(frames, clip_width))

@@ -103,7 +103,7 @@ def test_plain_h5py_reads_a_part(whole, tmp_path):
         ["--split test", "--split train", "--split val"],
         [
             "--layer clip --split val",
-            "--layer motion --layer tokens",
+            "--layer motion --layer tokens --layer dense",
             "--layer appearance --layer appearance.small --layer motion.grid",
             "--layer clip",
         ],

@@ -203,7 +203,7 @@ def test_variants_hold_only_what_differs(project, original, tmp_path):
     project.extract("--variant", "merged", "--clustering", "bipartite")
     project.extract("--variant", "rn", "--clip", save_clip(tmp_path / "rn", resnet=True), "--clip-tokens", 1)
     cache = project.cache
-    assert set(cache.layers) == {*MAIN, "motion.grid", "motion.merged", "clip.rn", "tokens.rn"}
+    assert set(cache.layers) == {*MAIN, "dense", "motion.grid", "motion.merged", "clip.rn", "tokens.rn"}
     assert set(cache.read("motion.grid", "tracks", [0])[0, 0, :, 0]) == {-0.75, -0.25, 0.25, 0.75}
     assert cache.read("tokens.rn", "tokens", [0]).shape == (1, 8, 64, 14, 14)
     assert_same(project.values("motion", "tracks"), original.values("motion", "tracks"))
@@ -260,7 +260,7 @@ def test_dry_run_tells_the_size_without_touching_anything(original, tmp_path):
         "train": {"classes": 2, "videos": 6, "missing": 0},
         "test": {"classes": 1, "videos": 3, "missing": 0},
     }
-    assert found["bytes"] == 9 * (8 * 256 * 768 * 2 + 8 * 256 * 9 + 256 * 2 + 8 * 512 * 2)
+    assert found["bytes"] == 9 * (8 * 256 * 768 * 2 + 8 * 256 * 9 + 256 * 2 + 8 * 512 * 2 + 127 * 512 * 2)
     assert not (tmp_path / "new").exists()
 
 
@@ -305,10 +305,10 @@ def test_missing_official_videos_need_leave_and_other_data_sets_another_cache(pr
 
 def test_recorded_layers_give_back_their_settings(original, tiny):
     layers = {name: layer.settings for name, layer in original.cache.layers.items()}
-    settled = {"clip_crop": "papers", "prompt": DEFAULT_PROMPTS}
-    assert settings_of(layers, PRESETS["paper"]) == replace(tiny, **settled)
+    recorded = {"clip_crop": "papers", "prompt": DEFAULT_PROMPTS}
+    assert settings_of(layers, PRESETS["paper"]) == replace(tiny, tracker_version=2, **recorded)
     assert settings_of({"clip": layers["clip"]}, PRESETS["lite"]) == replace(
-        PRESETS["lite"], clip=tiny.clip, **settled
+        PRESETS["lite"], clip=tiny.clip, **recorded
     )
 
 
