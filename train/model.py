@@ -22,6 +22,7 @@ from fsar.train.data.layer_choice import (
 from fsar.train.data.loader import VideoLoader
 from fsar.train.data.points import POINT_AXIS
 from fsar.train.heads.base import Head, Inputs
+from fsar.train.heads.fused.version1.head import FusedVersion1
 from fsar.train.machine import Machine
 from fsar.train.runs import Run
 from fsar.train.settings.run_settings import Settings
@@ -30,6 +31,16 @@ from fsar.train.settings.run_settings import Settings
 def layers_for(cache: Cache, settings: Settings) -> Layers:
     wanted = wanted_layers(settings.head_class, settings.head, settings.layers)
     return choose_layers(cache, wanted, settings.layers.variant)
+
+
+def version_notes(settings: Settings, cache: Cache) -> list[str]:
+    """A line for the user, if the cache keeps `fused` at version 1."""
+    if settings.head_class is not FusedVersion1 or "dense" in cache.kinds:
+        return []
+    return [
+        "This cache lacks dense motion, so version 1 of fused is used. For version 2, add it with: "
+        + cache.extract_command("--dense")
+    ]
 
 
 def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: int) -> Inputs:
@@ -54,6 +65,13 @@ def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: 
     return Inputs(shapes=shapes, layers=recorded, train_classes=train_classes)
 
 
+def new_head(settings: Settings, inputs: Inputs, machine: Machine) -> Head:
+    """An untrained head on the machine's device. Its weights depend on the seed alone."""
+    with machine.session():
+        machine.seed(derive_seed(settings.training.seed, "start"))
+        return settings.head_class(settings.head, inputs).to(machine.device)
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
     method: str
@@ -68,14 +86,10 @@ class Model:
     def new(
         cls, cache: Cache, layers: Layers, settings: Settings, machine: Machine, classes: tuple[str, ...] = ()
     ) -> Self:
-        """The untrained head for these training classes. Its weights depend on the seed alone."""
-        with machine.session():
-            machine.seed(derive_seed(settings.training.seed, "start"))
-            head = settings.head_class(settings.head, inputs_for(cache, layers, settings, len(classes)))
-        head.to(machine.device)
+        """The untrained head for these training classes."""
         return cls(
             method=settings.method,
-            head=head,
+            head=new_head(settings, inputs_for(cache, layers, settings, len(classes)), machine),
             cache=cache,
             layers=layers,
             machine=machine,

@@ -92,7 +92,7 @@ def plan_sweep(
         extraction = partial(command_to_make, dataset, f"data/{data.name}", data.cache)
         if cache is None:
             commands[extraction({})] = None
-        for row, values in zip(sweep.row, _row_settings(sweep, data, overrides), strict=True):
+        for row, values in zip(sweep.row, _row_settings(sweep, data, cache, overrides), strict=True):
             try:
                 if cache is None:
                     resolved = resolve(values)
@@ -139,14 +139,17 @@ def _replaced_data(sweep: Sweep, caches: Sequence[str | Path]) -> list[SweepData
     ]
 
 
-def _row_settings(sweep: Sweep, data: SweepData, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _row_settings(
+    sweep: Sweep, data: SweepData, cache: Cache | None, overrides: Mapping[str, Any]
+) -> list[dict[str, Any]]:
     """Each row's settings. One that is given for all rows reaches those whose method has it."""
     shared = merge(sweep.settings, data.settings)
     rows, known = [], set()
     for row in sweep.row:
         values = merge(shared, row.settings, overrides)
         values["method"] = with_recipe(values)["method"]  # with its class, which Ray sends to the workers
-        names = setting_names(values["method"])
+        version, _ = values["method"].head_class.choose_version(values, cache and cache.kinds)
+        names = [*setting_names(values["method"]), *field_names(version.Settings)]
         known.update(names)
         rows.append({key: value for key, value in values.items() if key in names or key in row.settings})
     for key in (*shared, *overrides):
@@ -157,7 +160,7 @@ def _row_settings(sweep: Sweep, data: SweepData, overrides: Mapping[str, Any]) -
 def _tasks(
     sweep: Sweep, cache: Cache, values: dict[str, Any], parent: Path, progress: bool
 ) -> Iterable[tuple[TrainingJob, SweepTask]]:
-    per_shots = sweep.run_for_each_shots and resolve(values).head_class.trainable
+    per_shots = sweep.run_for_each_shots and resolve(values, cache).head_class.trainable
     parts = [(shots,) for shots in sweep.protocol.shots] if per_shots else [sweep.protocol.shots]
     for index, (seed, shots) in enumerate(product(sweep.seeds, parts)):
         settings = ({"shots": shots[0]} if per_shots else {}) | values | {"seed": seed}

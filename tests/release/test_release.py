@@ -10,6 +10,8 @@ import pytest
 import fsar
 from fsar.stores.schema import layer_differences
 from fsar.stores.verify import verify
+from fsar.train.heads.fused.head import Fused
+from fsar.train.heads.fused.version1.head import FusedVersion1
 
 TRAINED = ["fused", "trokens", "tats", "mvp-shot", "clip-fsar"]
 EPISODES = {
@@ -92,6 +94,18 @@ def test_the_cache_verifies_and_takes_a_new_video_without_redoing_the_others(rel
     old, new = (cache.read("motion", "tracks", [cache.ids.index(f"wave/{name}")]) for name in ("0", "new"))
     assert np.median(np.abs(new - old)) < 1e-3
     assert not verify(release / "cache").damage
+
+
+def test_the_cache_trains_without_dense_motion_and_says_how_to_add_it(release, capsys):
+    cache, brief = release / "cache", {"steps": 2, "val_episodes": 4, "ways": 3, **MACHINE}
+    before = fsar.train_head(cache, release / "before", progress=True, **brief)
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if "--dense" in line]
+    assert "version 1 of fused" in line
+    assert extract(release, cache, dense=True).extracted == 24
+    after = fsar.train_head(cache, release / "after", **brief)
+    assert [run.settings.head_class for run in (before, after)] == [FusedVersion1, Fused]
+    scores = fsar.evaluate(release / "runs/fused", cache, **EPISODES)
+    assert [score.accuracy for score in scores] == pytest.approx(expected(release, "scores")["fused"])
 
 
 def test_the_same_videos_give_the_features_that_the_cache_holds(release):

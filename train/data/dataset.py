@@ -15,7 +15,7 @@ from fsar.train.data.layer_choice import choose_layers, kind_of, stored_name
 from fsar.train.data.loader import pool_of, text_of
 from fsar.train.settings.parsing import check_name
 
-ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "tokens")
+ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "flow", "tokens")
 
 
 class CacheDataset(Dataset[dict[str, Tensor]]):
@@ -30,7 +30,7 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
         self,
         cache: Cache | str | Path,
         split: str = "train",
-        arrays: str | Iterable[str] = ARRAYS[:-1],
+        arrays: str | Iterable[str] = ARRAYS[:5],
         *,
         variant: str | None = None,
     ) -> None:

@@ -57,6 +57,7 @@ def _flags(wanted: Wanted, usual: Wanted, taken: Collection[str] = ()) -> list[s
         variant += "2"
     asked |= {"--clip-tokens": "1"} if "tokens" in wanted else {}
     asked |= {"--video-model": "facebook/vjepa2-vitl-fpc64-256"} if "video" in wanted else {}
+    asked |= {"--dense": ""} if "dense" in wanted and usual is not _PAPER else {}
     asked |= {"--encoder": "FILE.py:Class"} if wanted.keys() - set(KINDS) else {}
     asked |= {"--variant": variant} if variant else {}
-    return [word for pair in asked.items() for word in pair]
+    return [word for pair in asked.items() for word in pair if word]

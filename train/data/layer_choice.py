@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from fsar.errors import CacheError, UsageError
+from fsar.settings import CheckedSettings, Range
 from fsar.stores import schema
 from fsar.stores.cache import Cache
 from fsar.train.data.extraction_hints import MissingLayerError, Wanted, command_to_add, plain
 from fsar.train.heads.base import Head
-from fsar.train.settings.parsing import check_at_least
 
 _KIND_OF = {
     "patches": "appearance",
@@ -18,6 +18,7 @@ _KIND_OF = {
     "cluster": "motion",
     "frames": "clip",
     "text": "clip",
+    "flow": "dense",
     "tokens": "tokens",
     "tail": "tokens",
 }
@@ -44,19 +45,16 @@ def stored_name(array: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerChoice:
+class LayerChoice(CheckedSettings):
     """Picks among a cache's variants by what `fsar extract` was told. None takes the default layer's."""
 
     variant: str | None = None
     sampling: Literal["semantic", "grid"] | None = None
     clustering: Literal["kmeans", "bipartite"] | None = None
     seeding: Literal["largest", "first"] | None = None
-    tracked_points: int | None = None
+    tracked_points: Annotated[int | None, Range(1)] = None
     """The `--points` of the extraction."""
     clip: str | None = None
-
-    def __post_init__(self) -> None:
-        check_at_least(1, tracked_points=self.tracked_points)
 
 
 def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wanted:

@@ -15,7 +15,7 @@ from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.data.episodes import EpisodePool, Indices
 from fsar.train.data.layer_choice import Layers, kind_of, stored_name
-from fsar.train.data.points import POINT_AXIS, draw_points, take_points
+from fsar.train.data.points import draw_points, first_points, take_points
 from fsar.train.machine import Machine
 
 AHEAD = 2
@@ -178,10 +178,8 @@ class VideoLoader:
         if self._points is not None and self._draws and rng is not None:
             noise = send(torch.from_numpy(rng.integers(2**31, size=batch["cluster"].shape)))
             batch = take_points(batch, draw_points(batch["cluster"], self._points, noise))
-        elif self._points is not None:
-            batch |= {
-                n: batch[n].narrow(axis, 0, self._points) for n, axis in POINT_AXIS.items() if n in batch
-            }
+        else:
+            batch = first_points(batch, self._points)
         batch = {name: batch[name].contiguous() for name in self._reads if name in batch}
         return batch | {"labels": send(torch.from_numpy(self._labels[positions]))}
 

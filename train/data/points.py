@@ -8,6 +8,16 @@ from torch import Tensor
 POINT_AXIS = {"tracks": 2, "visible": 2, "cluster": 1}
 
 
+def first_points(features: Mapping[str, Tensor], count: int | None) -> dict[str, Tensor]:
+    """`features` with only the first `count` points of each video, or with all for None."""
+    return {
+        name: values.narrow(POINT_AXIS[name], 0, count).contiguous()
+        if count and name in POINT_AXIS
+        else values
+        for name, values in features.items()
+    }
+
+
 def draw_points(cluster: Tensor, count: int, noise: Tensor) -> Tensor:
     """Indices (V, count) of points drawn at random, given each one's cluster and 31 random bits, both (V, M).
 

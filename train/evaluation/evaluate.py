@@ -22,7 +22,7 @@ from fsar.train.evaluation.scoring import Outcome, embed, mean_with_interval, sc
 from fsar.train.fit.plan import class_digests
 from fsar.train.heads import METHODS
 from fsar.train.machine import Machine
-from fsar.train.model import Model, layers_for
+from fsar.train.model import Model, layers_for, version_notes
 from fsar.train.runs import Run, is_run, open_run, open_runs
 from fsar.train.settings.methods import MethodChoice, is_import_path
 from fsar.train.settings.parsing import check_name, field_names, with_plain_keys
@@ -200,7 +200,7 @@ def _load(
         ready = ", ".join(name for name, head in METHODS.items() if not head.needs_training)
         if "method" not in values:
             raise UsageError(f"Name a run folder, or with --method one that needs no training: {ready}.")
-        settings = resolve(values)
+        settings = resolve(values, cache := opened(cache))
         if settings.head_class.needs_training or getattr(settings.head, "tune_clip", False):
             command = fsar_command("train", "--method", settings.definition.origin or settings.method)
             raise UsageError(
@@ -209,7 +209,8 @@ def _load(
             )
         unused = [key for key in (*field_names(TrainSettings), *ALIASES) if not hasattr(settings.head, key)]
         _refuse(values, unused, "is a setting of training, and nothing is trained here")
-        cache = opened(cache)
+        for note in version_notes(settings, cache):
+            reporter.say(note)
         return Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
     if isinstance(run, str | Path) and not is_run(run) and (str(run) in METHODS or is_import_path(str(run))):
         raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")

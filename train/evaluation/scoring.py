@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, embedding_bag
 from fsar.errors import FsarError
 from fsar.train.data.episodes import EpisodePool, Indices, draw_episodes
 from fsar.train.data.loader import Batch, VideoLoader
-from fsar.train.heads.base import Embedding, Head
+from fsar.train.heads.base import Embedding, Features, Head
 from fsar.train.machine import Machine, Splitter
 
 
@@ -58,6 +58,15 @@ def widened(embedding: Embedding) -> Embedding:
     return {name: value.float() if value.dtype in narrow else value for name, value in embedding.items()}
 
 
+def embed_batch(
+    head: Head, machine: Machine, features: Features, text: Tensor | None
+) -> tuple[Embedding, Embedding]:
+    """V videos as supports, given their own classes' prompts (V, P, D), and as queries."""
+    with machine.autocast():
+        encoded = head.encode(features)
+        return widened(head.as_support(encoded, text)), widened(head.as_query(encoded))
+
+
 @torch.no_grad()
 def embed(head: Head, videos: VideoLoader, advance: Callable[[int], None] = lambda count: None) -> Embedded:
     """Run the head over a pool. `advance` hears how many videos each batch had."""
@@ -69,10 +78,7 @@ def embed(head: Head, videos: VideoLoader, advance: Callable[[int], None] = lamb
     def finish(batch: Batch, part: slice) -> tuple[Embedding, Embedding]:
         features = {name: value[part] for name, value in batch.items()}
         labels = features.pop("labels")
-        with videos.machine.autocast():
-            encoded = head.encode(features)
-            as_support = head.as_support(encoded, None if text is None else text[labels])
-            return widened(as_support), widened(head.as_query(encoded))
+        return embed_batch(head, videos.machine, features, None if text is None else text[labels])
 
     splitter = Splitter(len(videos.pool))
     for batch in videos.in_order():
@@ -102,6 +108,7 @@ def episode_logits(
     return head.score(prototypes, queries, None if embedded.text is None else _rows(embedded.text, classes))
 
 
+@torch.no_grad()
 def score_episodes(
     head: Head,
     embedded: Embedded,
@@ -130,6 +137,12 @@ def score_episodes(
         np.empty(kept, np.float32),
     )
 
+    faster = head.pool_scorer(embedded.support, embedded.query, embedded.text)
+    logits_of = faster or partial(episode_logits, head, embedded, machine=machine)
+    episode_bytes = (
+        256 * (ways * shots + ways) ** 2 if faster else _episode_bytes(head, embedded, ways, shots)
+    )
+
     def score(part: slice) -> tuple[Tensor, Tensor, Tensor]:
         indices = range(episodes)[part]
         drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
@@ -137,9 +150,9 @@ def score_episodes(
             machine.send(torch.from_numpy(np.ascontiguousarray(index)))
             for index in (drawn.classes, drawn.support, drawn.query[..., 0])
         )
-        return classes, query, episode_logits(head, embedded, classes, support, query, machine)
+        return classes, query, logits_of(classes, support, query)
 
-    splitter = Splitter(max(1, 2 * machine.batch_bytes // _episode_bytes(head, embedded, ways, shots)))
+    splitter = Splitter(max(1, 2 * machine.batch_bytes // episode_bytes))
     for part, (classes, query, logits) in splitter.map(score, episodes):
         guess = logits.argmax(-1)
         correct[part] = (guess == truth).sum(1)

@@ -23,7 +23,7 @@ from fsar.train.evaluation.evaluate import Protocol, opened, score_model
 from fsar.train.fit.loop import Loop
 from fsar.train.fit.plan import WAYS, Plan, fingerprint, make_plan
 from fsar.train.machine import Machine, MachineSettings
-from fsar.train.model import Model, inputs_for, layers_for
+from fsar.train.model import Model, inputs_for, layers_for, version_notes
 from fsar.train.run_files import Record
 from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
 from fsar.train.settings.methods import Method
@@ -69,8 +69,8 @@ class TrainingJob:
     ) -> None:
         """Without `out`, the run's folder is under `parent`."""
         earlier = open_run(out) if out is not None and is_run(out) else None
-        self.settings = _resumed(earlier, values) if earlier else resolve(values)
         self.cache = cache = opened(cache)
+        self.settings = _resumed(earlier, values) if earlier else resolve(values, cache)
         self.layers: Layers = (
             match_layers(cache, earlier.layers, earlier.path) if earlier else layers_for(cache, self.settings)
         )
@@ -101,7 +101,7 @@ class TrainingJob:
                 reporter.say(f"{damage} The run is trained again, and its old files are now in {folder}.")
             if run.finished:
                 return run
-            for note in plan.notes:
+            for note in (*version_notes(self.settings, self.cache), *plan.notes):
                 reporter.say(note)
             if model.head.trainable:
                 if not model.parameters:

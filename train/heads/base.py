@@ -4,7 +4,7 @@ Axes: V videos, T frames, M points, C patch channels, D CLIP channels, P prompts
 E episodes, N ways, K shots, Q queries an episode.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -20,6 +20,9 @@ Other layers' arrays are named KIND/ARRAY, such as `video/tokens`."""
 
 Embedding = dict[str, Tensor]
 """What a head keeps of each video: small tensors that share their leading axes."""
+
+PoolScorer = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""From the indices of classes (E, N), supports (E, N, K) and queries (E, Q) to logits (E, Q, N)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,13 @@ class Head(nn.Module):
     def requires(cls, settings: Any) -> dict[str, dict[str, Any]]:
         """The values that settings of the cache's layers must have, by kind of layer."""
         return {}
+
+    @classmethod
+    def choose_version(
+        cls, values: Mapping[str, Any], kinds: Collection[str] | None
+    ) -> tuple[type["Head"], Mapping[str, Any]]:
+        """The class that serves these settings on a cache with these kinds of layer, and its settings."""
+        return cls, values
 
     @property
     def uses_class_names(self) -> bool:
@@ -105,6 +115,10 @@ class Head(nn.Module):
         if matches := self.matches(prototypes, query, text):
             return -mvfa(matches.values())
         raise NotImplementedError
+
+    def pool_scorer(self, support: Embedding, query: Embedding, text: Tensor | None) -> PoolScorer | None:
+        """A faster way than `score` through many episodes of the same V finished videos, if it has one."""
+        return None
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor | None:
         """A weighted loss over all training classes, whose prompts are `text`, for V labelled videos."""

@@ -14,7 +14,7 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from fsar.errors import UsageError
-from fsar.settings import Range, type_hints
+from fsar.settings import type_hints
 
 T = TypeVar("T")
 
@@ -113,9 +113,3 @@ def convert(key: str, value: Any, hint: Any) -> Any:
     if any(isinstance(item, float) and not math.isfinite(item) for item in items):
         raise UsageError(f"The setting {key} cannot be {given!r}: it should be a finite number.")
     return result
-
-
-def check_at_least(least: float, **values: float | None) -> None:
-    for key, value in values.items():
-        if value is not None and value not in Range(least):
-            raise UsageError(f"The setting {key} must be {Range(least)}, not {value}.")

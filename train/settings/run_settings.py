@@ -1,13 +1,16 @@
 """Everything that can be set for a run, under one flat list of names."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fsar.errors import UsageError
+from fsar.stores.cache import Cache
 from fsar.train.data.layer_choice import LayerChoice
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head
+from fsar.train.heads.fused.head import Fused
+from fsar.train.heads.fused.version1.head import FusedVersion1
 from fsar.train.machine import MachineSettings
 from fsar.train.settings.methods import Method, MethodChoice, find_method
 from fsar.train.settings.parsing import build, check_name, field_names, with_plain_keys
@@ -64,12 +67,17 @@ def with_recipe(values: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in supplied.items() if key in known} | values | {"method": method}
 
 
-def resolve(values: Mapping[str, Any]) -> Settings:
-    """Check flat settings, and fill in the recipe's and the defaults. Values may be text."""
-    values = with_recipe(values)
-    method: Method = values["method"]
+def resolve(given: Mapping[str, Any], cache: Cache | None = None) -> Settings:
+    """Check flat settings, which may be text, and fill in the recipe's and the defaults for `cache`."""
+    values: Mapping[str, Any] = with_recipe(given)
+    head_class, values = values["method"].head_class.choose_version(values, cache and cache.kinds)
+    method = replace(values["method"], head_class=head_class)
     known = setting_names(method)
     for key in values:
+        if key not in known and head_class is Fused and key in field_names(FusedVersion1.Settings):
+            raise UsageError(
+                f"{key!r} is a setting of version 1 of fused. Leave it out, or add --set version=1."
+            )
         if key not in known and (owners := [name for name in METHODS if key in setting_names(name)]):
             raise UsageError(
                 f"{key!r} is a setting of {', '.join(owners)}, not of {method.name}. Leave it out, or choose "

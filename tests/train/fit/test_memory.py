@@ -46,6 +46,7 @@ def test_chunks_give_the_gradient_of_the_whole_pass_with_the_same_views_and_poin
         cache, settings | {"steps": 3, "queries": 1, "precision": "float32", "max_grad_norm": None}
     )
     model = job.model()
+    model.head.calibrate([], None)
     for each in model.head.parameters():  # layers that start at zero would stop the gradient
         each.data += 0.05 * torch.randn(each.shape, generator=torch.Generator().manual_seed(0))
     videos = model.videos(job.plan.train, use_views=True, draw_points=True)
@@ -125,8 +126,8 @@ def test_features_take_half_of_what_the_step_leaves(monkeypatch):
 
 
 def test_scoring_in_smaller_batches_gives_the_same_scores(cache, monkeypatch):
-    options = {"method": "fused", "episodes": 40, "settings": {"precision": "float32"}}
+    options = {"method": "clip-freeze", "episodes": 40, "settings": {"precision": "float32"}}
     whole = fsar.evaluate(None, cache, **options)
-    videos, episodes = (limit(monkeypatch, "fused", name, 7) for name in ("encode", "score"))
+    videos, episodes = (limit(monkeypatch, "clip-freeze", name, 7) for name in ("encode", "score"))
     assert fsar.evaluate(None, cache, **options) == whole
     assert min(videos[0], episodes[0]) > 7

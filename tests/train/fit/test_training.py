@@ -44,11 +44,27 @@ SETTINGS = {
         {"merge": "after", "text": False, "dropout": 0},
     ],
     "fused": [
-        {"text": False, "points": 4, "clip_cue": False, "centre": False, "remove_camera": False},
-        {"precision": "bfloat16", "shots": 2, "gate_names": False, "weigh_points": False, "psti": False},
+        {"precision": "bfloat16", "shots": 2, "points": 4, "mirror": False, "text": False},
+        {
+            "version": 1,
+            "text": False,
+            "points": 4,
+            "clip_cue": False,
+            "centre": False,
+            "remove_camera": False,
+        },
+        {
+            "version": 1,
+            "precision": "bfloat16",
+            "shots": 2,
+            "gate_names": False,
+            "weigh_points": False,
+            "psti": False,
+        },
         dict.fromkeys(
             ("trajectory", "fit_weights", "dino_cue", "variation_cue", "path_cue", "speed_cue"), False
-        ),
+        )
+        | {"version": 1},
     ],
 }
 

@@ -12,7 +12,7 @@ import torch
 
 from fsar.errors import UsageError
 from fsar.train.heads import METHODS
-from tests.train.heads.tiny import VIDEOS, WAYS, build, episode, loss_of, pick, random_features, train
+from tests.train.heads.tiny import HEADS, VIDEOS, WAYS, build, episode, loss_of, pick, random_features, train
 
 OTHER_VALUES = {
     "block": ["prose"],
@@ -31,17 +31,18 @@ OTHER_VALUES = {
     "merge": ["after"],
     "text_loss": [3.0],
     "correction_gain": [4.0],
+    "version": [],
     "points": [],  # the trainer cuts the arrays
 }
 ONLY_WITH = {"text_loss": {"tune_clip": True}, "smoothing": {"metric": "otam"}}
 CHANGES = [
     (method, field.name, value)
-    for method, cls in METHODS.items()
+    for method, cls in HEADS.items()
     for field in dataclasses.fields(cls.Settings)
     for value in ([not field.default] if field.type is bool else OTHER_VALUES[field.name])
     if value != field.default
 ]
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", HEADS)
 
 
 @cache
@@ -117,7 +118,7 @@ def test_it_says_whether_it_uses_class_names(method):
 
 @every_method
 def test_the_saved_state_is_all_that_scoring_needs(method):
-    settings = {"tune_clip": True} if hasattr(METHODS[method].Settings, "tune_clip") else {}
+    settings = {"tune_clip": True} if hasattr(HEADS[method].Settings, "tune_clip") else {}
     head, features, text, _ = trained(method, **settings)
     fresh, _, _ = build(method, calibrate=False, **settings)
     fresh.load_state_dict(safetensors.torch.load(safetensors.torch.save(head.state_dict())))
@@ -138,7 +139,7 @@ def test_blank_still_videos_with_no_visible_point_have_finite_scores(method):
     assert scores(head, {name: torch.zeros_like(x) for name, x in features.items()}, text).isfinite().all()
 
 
-@pytest.mark.parametrize("method", [name for name, cls in METHODS.items() if cls.trainable])
+@pytest.mark.parametrize("method", [name for name, cls in HEADS.items() if cls.trainable])
 def test_a_step_reads_no_value_back_and_stays_on_its_device(method):
     head, features, text, _ = trained(method)
     head = copy.deepcopy(head).to("meta").train()
@@ -147,7 +148,7 @@ def test_a_step_reads_no_value_back_and_stays_on_its_device(method):
     assert all(parameter.grad.is_meta for parameter in head.parameters())
 
 
-@pytest.mark.parametrize("method", ["clip-fsar", "mvp-shot", "fused"])
+@pytest.mark.parametrize("method", ["clip-fsar", "mvp-shot", "fused", "fused-1"])
 def test_tuning_trains_clips_blocks_and_names_them(method):
     head, features, _, reached = trained(method, tune_clip=True)
     pretrained = {id(parameter) for parameter in head.pretrained_parameters()}
@@ -157,11 +158,11 @@ def test_tuning_trains_clips_blocks_and_names_them(method):
     assert not list(trained(method)[0].pretrained_parameters())
 
 
-@every_method
+@pytest.mark.parametrize("method", METHODS)
 def test_settings_survive_json_and_are_documented(method):
-    settings = METHODS[method].Settings()
+    settings = HEADS[method].Settings()
     values = json.loads(json.dumps(dataclasses.asdict(settings)))
-    assert METHODS[method].Settings(**values) == settings
+    assert HEADS[method].Settings(**values) == settings
     pages = {page.name: page.read_text() for page in (Path(__file__).parents[3] / "docs").glob("*.md")}
     assert any(f"`{method}`" in page for page in pages.values())
     assert [name for name in values if f"`{name}`" not in pages["methods.md"]] == []

@@ -8,7 +8,9 @@ import torch
 
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Inputs
+from fsar.train.heads.fused.version1.head import FusedVersion1
 
+HEADS = {**METHODS, "fused-1": FusedVersion1}
 WAYS, VIDEOS, WIDTH = 3, 12, 16
 LABELS = torch.arange(VIDEOS) % WAYS
 
@@ -62,12 +64,14 @@ def random_features(seed=0):
         "visible": torch.rand(VIDEOS, 8, 10) > 0.1,
     }
     features["video/tokens"] = features["patches"][:, ::2]
-    return features, (1 + looks[:, None] + 0.1 * torch.randn(WAYS, 3, WIDTH)).half()
+    text = (1 + looks[:, None] + 0.1 * torch.randn(WAYS, 3, WIDTH)).half()
+    gaits = torch.rand(WAYS, 1, 4, 4, 4, 8)[LABELS] + torch.rand(VIDEOS, 6, 4, 4, 4, 8)
+    return features | {"flow": (0.01 * gaits).half()}, text
 
 
 def build(method, *, calibrate=True, **settings):
     """A head, with only the features and text that it says it reads."""
-    cls = METHODS[method]
+    cls = HEADS[method]
     settings = cls.Settings(**settings)
     reads, layers = cls.reads(settings), {}
     features, text = random_features()

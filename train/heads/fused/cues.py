@@ -1,98 +1,46 @@
-"""What `fused` knows of a video before any training."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass
+"""What `fused` knows of a video without training: a few vectors of length 1."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fsar.train.heads.fused.foreground import along_tracks, moving, unlike_edges
-from fsar.train.heads.fused.motion_signature import Steps, path_signature, speed_signature
-from fsar.train.heads.fused.patch_moves import CHANNELS, patch_centres, patch_moves
+from fsar.train.heads.base import Embedding, Features
+from fsar.train.heads.fused.foreground import along_tracks, foreground
+from fsar.train.heads.fused.motion_signature import Steps, repace, speed_signature
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import pairs
-from fsar.train.parts.settings import HeadSettings
 
-MIDDLE = 0.5
-"""The deviation, in half frames, of the bell that favours the middle of the picture."""
-PATCHES_WEIGHT = 4
-"""What the moves of a frame's patches can count for, beside all of its tracks."""
 UNCHANGED = 0.01
 """A smaller change of a unit vector is noise, and is not scaled up."""
-STEADY = 1e-3
-"""Likewise for `variation`. A codec gives a still picture up to 3e-4, and actions have 0.015 or more."""
-PARTNERS = 8
-"""`variation` pairs each channel with so many others. All pairs would do little better."""
+STAGES = 4
+"""`path` cuts the action into this many parts."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class CueSettings(HeadSettings):
-    """Which cues are matched, and how they are made."""
-
-    clip_cue: bool = True
-    dino_cue: bool = True
-    change_cue: bool = True
-    variation_cue: bool = True
-    path_cue: bool = True
-    speed_cue: bool = True
-    remove_camera: bool = True
-    """Take the camera's motion out of the tracks."""
-    match_patches: bool = True
-    """In the path cue, add the moves of patches to those of the tracks."""
-    weigh_points: bool = True
-    """The foreground is what resembles the points that move."""
-    avoid_edges: bool = True
-    """The foreground is what differs from the edges of the picture."""
-    favour_middle: bool = True
-    """The foreground is near the middle of the picture."""
+def cue_vectors(features: Features, frames: Tensor) -> Embedding:
+    """The vectors (V, width) that are compared, and `spread` (V,). `frames` (V, T, D) are CLIP's."""
+    frames = unit(frames)
+    with full_precision(frames):
+        return {"clip": unit(frames.mean(1))} | _patch_cues(features, frames) | flow_cues(features["flow"])
 
 
 @torch.no_grad()
-def fixed_cues(features: Mapping[str, Tensor], frames: Tensor, settings: CueSettings) -> dict[str, Tensor]:
-    """Those switched on of `dino`, `change`, `variation`, `path` and `speed`, as (V, tokens, width).
-
-    `frames` (V, T, D) are CLIP's, of length 1.
-    """
+def _patch_cues(features: Features, frames: Tensor) -> Embedding:
     patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
     steps = Steps.of(tracks, visible)
-    camera = steps.camera() if settings.remove_camera else 0.0
-    steps = steps.less(camera)
-    weights = foreground(features, steps, settings)
-    with full_precision(patches):
-        actor = (weights[:, :, None] @ patches.flatten(2, 3).float())[:, :, 0]
-    cues = {}
-    if settings.dino_cue:
-        cues["dino"] = unit(actor.sum(1, keepdim=True))
-    if settings.change_cue:
-        cues["change"] = torch.cat([change(unit(actor)), change(frames)], -1)
-    if settings.variation_cue:
-        cues["variation"] = variation(unit(actor))
-    if settings.path_cue:
-        moved = steps
-        if settings.match_patches:
-            moved = steps.beside(patch_moves(patches, PATCHES_WEIGHT * steps.seen.shape[2]).less(camera))
-        cues["path"] = path_signature(moved)
-    if settings.speed_cue:
-        cues["speed"] = speed_signature(
-            steps, along_tracks(weights.view(*patches.shape[:4], 1), tracks, visible)
-        )
-    return cues
-
-
-def foreground(features: Mapping[str, Tensor], steps: Steps, settings: CueSettings) -> Tensor:
-    """How much each patch counts: (V, T, H × W). The `steps` are the tracks', less the camera's."""
-    tokens = unit(features["patches"][..., :CHANNELS])
-    weights = tokens.new_ones(tokens.shape[:4]).flatten(2)
-    if settings.weigh_points:
-        looks = unit(along_tracks(tokens, features["tracks"], features["visible"]))
-        weights *= moving(tokens, looks, steps.activity().sum(1))
-    if settings.avoid_edges:
-        weights *= unlike_edges(tokens)
-    if settings.favour_middle:
-        weights *= torch.exp(patch_centres(tokens).square().sum(-1) / (-2 * MIDDLE**2))
-    return weights
+    steps = steps.less(steps.camera())
+    weights, tokens = foreground(features, steps), patches.flatten(2, 3).float()
+    actor, scene = (weights[:, :, None] @ tokens)[:, :, 0], tokens.mean((1, 2))
+    on_actor = along_tracks(weights.view(*patches.shape[:4], 1), tracks, visible)
+    power = torch.linalg.vector_norm(tokens, dim=-1).square().mean((1, 2))
+    return {
+        "dino": unit(actor.sum(1)),
+        "change": unit(torch.cat([change(unit(actor)), change(frames)], -1).flatten(1)),
+        "speed": unit(speed_signature(steps, on_actor).mean(1)),
+        "scene": unit(scene),
+        # The share of the patches' power that is variance. It is the unit for distances under this encoder.
+        "spread": 1 - scene.square().sum(-1) / power.clamp_min(1e-12),
+    }
 
 
 def change(frames: Tensor) -> Tensor:
@@ -103,11 +51,40 @@ def change(frames: Tensor) -> Tensor:
     return normalize(pairs(frames).mean(2) - frames.mean(1, keepdim=True), dim=-1, eps=UNCHANGED)
 
 
-def variation(frames: Tensor) -> Tensor:
-    """Which channels of (V, T, C) vary together, in whatever order: (V, 1, PARTNERS × C), at most 1 long.
+@torch.no_grad()
+def flow_cues(flow: Tensor) -> Embedding:
+    """From the dense layer (V, steps, rows, columns, fields, directions). Steps of zeros change nothing."""
+    flow = flow.float()
+    roots = flow.sqrt()
+    ends = torch.zeros_like(roots[:, :1])
+    totals = torch.stack([roots.sum(1), roots.diff(dim=1, prepend=ends, append=ends).abs().sum(1)], 1)
+    return {"gait": _gait(totals), "mirrored": _gait(mirror(totals)), "path": _path(flow[..., 0, :])}
 
-    It is a band of their covariance over time, so two takes match though they start at different phases.
-    """
-    gaps = frames - frames.mean(1, keepdim=True)
-    band = [(gaps * gaps.roll(shift, -1)).sum(1, keepdim=True) for shift in range(1, PARTNERS + 1)]
-    return normalize(torch.cat(band, -1), dim=-1, eps=STEADY)
+
+def mirror(flow: Tensor) -> Tensor:
+    """The histograms (..., rows, columns, fields, directions) that the mirrored clip would have."""
+    backwards = flow.flip(-3, -1).roll(1, -1)  # the angle a becomes −a
+    # Mirroring negates x, so a becomes 180° − a. In field 2, the gradient of x, it negates the other part.
+    fields = list(backwards.roll(flow.shape[-1] // 2, -1).unbind(-2))
+    fields[2] = backwards[..., 2, :]
+    return torch.stack(fields, -2)
+
+
+def _gait(totals: Tensor) -> Tensor:
+    """Which parts move which way, and how often that changes, in any order. Each field counts the same."""
+    return unit(unit(totals.movedim(-2, 2).flatten(3)).flatten(1))
+
+
+def _path(flow: Tensor) -> Tensor:
+    """Stage by stage, at any speed: where each quarter of the window heads, and how much it spreads out."""
+    *_, cells, directions = flow.shape
+    offsets = torch.arange(cells, device=flow.device) - (cells - 1) / 2
+    lower = (2 * offsets / cells + 0.5).clamp(0, 1)
+    halves = torch.stack([1 - lower, lower])
+    headings = torch.einsum("vsrcd,ar,bc->vsabd", flow, halves, halves).flatten(2)
+    angles = torch.arange(directions, device=flow.device) * (2 * torch.pi / directions)
+    away = offsets[:, None, None] * angles.sin() + offsets[:, None] * angles.cos()
+    amount = headings.sum(-1, keepdim=True) + 1e-20
+    shares = torch.cat([headings, flow.flatten(2) @ away.view(-1, 1)], -1) / amount
+    stages = repace(shares, amount[..., 0].sqrt(), STAGES)
+    return unit(torch.cat([stages[..., :-1].clamp_min(0).sqrt(), stages[..., -1:]], -1).flatten(1))

@@ -3,15 +3,45 @@
 import torch
 from torch import Tensor
 
+from fsar.train.heads.base import Features
+from fsar.train.heads.fused.motion_signature import Steps
 from fsar.train.parts.alignment import nearest_patch, take_patches
+from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 
+CHANNELS = 128
+"""So many of a patch's channels match as well as all, in a third of the time."""
+MIDDLE = 0.5
+"""The deviation, in half frames, of the bell that favours the middle of the picture."""
 AT_REST = 0.05
 """The weight of a patch that never moves. The clip's average patch has about 1."""
 INVERSE_TEMPERATURE = 15
 """Scales the cosines by which a patch picks the points that it resembles."""
 FAMILIAR = 0.01
 """The weight of a patch that is just like one at the edge. A patch like none has about 1."""
+
+
+def foreground(
+    features: Features, steps: Steps, by_motion: bool = True, by_edges: bool = True, by_place: bool = True
+) -> Tensor:
+    """How much each patch counts: (V, T, H × W). The `steps` are the tracks', less the camera's."""
+    tokens = unit(features["patches"][..., :CHANNELS])
+    weights = tokens.new_ones(tokens.shape[:4]).flatten(2)
+    if by_motion:
+        looks = unit(along_tracks(tokens, features["tracks"], features["visible"]))
+        weights *= moving(tokens, looks, steps.activity().sum(1))
+    if by_edges:
+        weights *= unlike_edges(tokens)
+    if by_place:
+        weights *= torch.exp(patch_centres(tokens).square().sum(-1) / (-2 * MIDDLE**2))
+    return weights
+
+
+def patch_centres(patches: Tensor) -> Tensor:
+    """(x, y) of each of the patches (V, T, H, W, C) of a frame, row by row, as in tracks: (H × W, 2)."""
+    sides = ((2 * torch.arange(side, device=patches.device) + 1) / side - 1 for side in patches.shape[2:4])
+    centres: Tensor = torch.cartesian_prod(*sides)
+    return centres.flip(-1)
 
 
 def moving(tokens: Tensor, looks: Tensor, activity: Tensor) -> Tensor:

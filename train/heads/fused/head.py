@@ -1,211 +1,174 @@
-"""The default method: a training-free classifier that Trokens' and MVP-Shot's modules learn to correct."""
+"""The default method: a classifier that needs no training, and a cue that the two papers' modules learn.
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+1. Each video is a few vectors, its cues (`cues.py`).
+2. Each cue predicts a query's class from the supports, and the class names add a prediction (`evidence.py`).
+3. The supports decide how much each prediction counts (`weighting.py`).
+4. In a run, the distance of the learned cue is subtracted (`learned.py`).
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from fsar.train.heads.base import Embedding, Features, Inputs
+from fsar.train.heads.base import Embedding, Features, Head, Inputs, PoolScorer
 from fsar.train.heads.clip_head import ClipHead, ClipSettings
-from fsar.train.heads.fused.corrections import Corrections, CorrectionSettings
-from fsar.train.heads.fused.cue_weights import fit_weights, trial_episodes
-from fsar.train.heads.fused.cues import PARTNERS, CueSettings, fixed_cues
-from fsar.train.heads.fused.motion_signature import PATH_WIDTH, SPEED_WIDTH
-from fsar.train.heads.fused.names import Names, name_vectors
-from fsar.train.heads.fused.supports import effective_shots, variety
-from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, unit
-from fsar.train.parts.psti import pooled_levels
+from fsar.train.heads.fused.cues import cue_vectors
+from fsar.train.heads.fused.evidence import CUES, KERNEL_WIDTHS, evidence
+from fsar.train.heads.fused.learned import LearnedCue, LearnedSettings
+from fsar.train.heads.fused.similarities import COMPARED, Similarities, SimilarityTable
+from fsar.train.heads.fused.version1.head import FusedVersion1
+from fsar.train.heads.fused.weighting import CueWeights, adapt
+from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, mvfa, unit
+from fsar.train.parts.precision import full_precision
 
-PRIOR = {"clip": 1.5, "dino": 2.5, "change": 5.0, "variation": 4.0, "path": 1.5, "speed": 0.5, "names": 30.0}
-"""Each cue's weight until `calibrate` has seen training classes."""
-CENTRED = ("clip", "dino", "variation", "speed")
-LOOKS = ("clip", "dino", "variation")
-"""The cues that say little where the supports all look alike."""
-NEAR = 0.02
-"""A cue's evidence is −log(distance + NEAR): a close match outweighs the chance likenesses of other cues."""
-MIN_NORM = 0.05
-"""A vector shorter than this, such as the path of a still clip, has no direction to speak of."""
+LEARNED_WEIGHT = 2.0
+"""The weight of the learned cue at the start of a run."""
 WEIGHT_PACE = 10
-"""The weights of the distances learn this much faster than the layers."""
-SHOTS_POWER = 1 / 3
-"""With the effective shots to this power, the supports' evidence grows and the names' shrinks."""
-TRIALS, TRIAL_BATCH = 1000, 100
+"""The cues' weights learn this much faster than the layers."""
+MOST_SUPPORTS = 64
+"""More supports of a class are averaged into this many, since the regression takes cubic time."""
+MOST_TABLE_VIDEOS = 3000
+"""All pairs of this many videos take 290 MB."""
+_VECTORS = (*COMPARED, "spread")
 
 
 @dataclass(frozen=True, kw_only=True)
-class FusedSettings(ClipSettings, CueSettings, CorrectionSettings):
-    """A switch for each part."""
-
-    centre: bool = True
-    """Subtract the training set's mean, or with no run the support set's, from the cues in `CENTRED`."""
-    weigh_shots: bool = True
-    """Rely more on the supports, and less on the names, the more supports there are."""
-    weigh_looks: bool = True
-    """Rely less on the cues in `LOOKS` where the supports all look alike."""
-    gate_names: bool = True
-    """Use the class names only as far as the episode's supports bear them out."""
-    offset_names: bool = True
-    """Ask more of a name, the better its own supports fit it."""
-    fit_weights: bool = True
-    """Start from the cues' weights that suit the training classes."""
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.expect("clip_cue", self.clip_cue or self.path_cue, "true where `path_cue` is false")
+class FusedSettings(ClipSettings, LearnedSettings):
+    version: Literal[2] = 2
+    """1 chooses `FusedVersion1`, which has other settings."""
+    clip_cue: bool = True
+    dino_cue: bool = True
+    change_cue: bool = True
+    speed_cue: bool = True
+    path_cue: bool = True
+    gait_cue: bool = True
+    mirror: bool = True
+    """Also match the supports' mirror images, unless the supports show that direction matters."""
 
 
 class Fused(ClipHead):
-    """Sums the evidence of seven cues. `clip` and `path` are corrected, and matched at each level."""
-
     Settings = FusedSettings
     needs_training = False
     settings: FusedSettings
-    weights: Tensor
-    calibrated: Tensor
+    used: Tensor
+    in_run: Tensor
 
     def __init__(self, settings: FusedSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
-        widths = {
-            "clip": self.clip_width,
-            "dino": inputs.shapes["patches"][-1],
-            "change": inputs.shapes["patches"][-1] + self.clip_width,
-            "variation": PARTNERS * inputs.shapes["patches"][-1],
-            "path": PATH_WIDTH,
-            "speed": SPEED_WIDTH,
-        }
-        widths = {cue: width for cue, width in widths.items() if getattr(settings, f"{cue}_cue")}
-        self.cues = (*widths, "names") if settings.text else tuple(widths)
-        self.centred = tuple(cue for cue in widths if settings.centre and cue in CENTRED)
-        corrected: dict[str, int] = {cue: widths[cue] for cue in ("clip", "path") if cue in widths}
-        self.corrections = Corrections(
-            settings, inputs.shapes, corrected, self.clip_width if settings.text else None
-        )
-        distances = {cue: len(settings.matched()) if cue in corrected else 1 for cue in self.cues}
-        self.log_weights = nn.ParameterDict({cue: torch.zeros(count) for cue, count in distances.items()})
-        self.register_buffer("weights", torch.tensor([PRIOR[cue] for cue in self.cues]))
-        self.register_buffer("calibrated", torch.tensor(False))
-        for cue in self.centred:
-            self.register_buffer(f"mean_{cue}", torch.zeros(widths[cue]))
+        self.learned = LearnedCue(settings, inputs.shapes, self.clip_width, settings.text)
+        self.cue_weights = CueWeights()
+        self.log_factors = nn.Parameter(torch.zeros(len(CUES) + 1))
+        """What a run learns of the weight of each cue, and last of the learned cue."""
+        used = [getattr(settings, f"{cue}_cue", True) for cue in CUES]
+        self.register_buffer("used", torch.tensor(used), persistent=False)
+        self.register_buffer("in_run", torch.tensor(False))
+
+    @classmethod
+    def choose_version(
+        cls, values: Mapping[str, Any], kinds: Collection[str] | None
+    ) -> tuple[type[Head], Mapping[str, Any]]:
+        """Version 1 serves its own runs, whose settings have no version, and caches without dense motion."""
+        first, second = ({each.name for each in fields(x)} for x in (FusedVersion1.Settings, FusedSettings))
+        lacks_dense = kinds is not None and "dense" not in kinds and not values.keys() & (second - first)
+        usual = 1 if values.keys() >= first or lacks_dense else 2
+        if cls is Fused and str(values.get("version", usual)) == "1":
+            return FusedVersion1.choose_version(values, kinds)
+        return cls, {**values, "version": 2} if values.get("version") == "2" else values
 
     @classmethod
     def reads(cls, settings: Any) -> tuple[str, ...]:
-        return ("patches", "tracks", "visible", *super().reads(settings))
+        return ("patches", "tracks", "visible", "flow", *super().reads(settings))
 
-    @torch.no_grad()
     def calibrate(self, videos: Iterable[Features], constant: Callable[[str], Tensor]) -> None:
-        """Store the cues' means, and weigh the cues on 1-shot episodes. Batches carry their `labels`."""
         super().calibrate(videos, constant)
-        batches = [self._cues(batch) | {"labels": batch["labels"]} for batch in videos]
-        seen = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
-        labels = seen.pop("labels")
-        for cue in self.centred:
-            self.get_buffer(f"mean_{cue}").copy_(seen[cue].mean((0, 1)))
-        self.calibrated.fill_(True)
-        if not self.settings.fit_weights or (trials := trial_episodes(labels, TRIALS)) is None:
-            return
-        text = constant("text")[labels] if self.settings.text else None
-        evidence = [
-            self.evidence(
-                {name: x[support] for name, x in seen.items()},
-                {name: x[query] for name, x in seen.items()},
-                None if text is None else text[support],
-            )
-            for support, query in zip(*(torch.split(rows, TRIAL_BATCH) for rows in trials), strict=True)
-        ]
-        self.weights.copy_(fit_weights(torch.cat(evidence), self.weights, len(labels)))
-
-    def _cues(self, features: Features) -> Embedding:
-        """Each cue, and `look` (V, D): the direction of the mean CLIP frame, which names are held against."""
-        frames = unit(super().encode(features)["frames"])
-        return {"clip": frames, "look": unit(frames.mean(1))} | fixed_cues(features, frames, self.settings)
+        self.in_run.fill_(True)
 
     def encode(self, features: Features) -> Embedding:
-        cues = self._cues(features)
-        centred = {cue: cues[cue] - self.get_buffer(f"mean_{cue}") for cue in self.centred}
-        return cues | {"joined": self.corrections.joined(features, cues | centred)}
-
-    def as_query(self, encoded: Embedding) -> Embedding:
-        cues = {name: value for name, value in encoded.items() if name != "joined"}
-        return cues | {f"state{n}": x for n, x in self.corrections.states(encoded["joined"]).items()}
+        frames = super().encode(features)["frames"]
+        return cue_vectors(features, frames) | {"tokens": self.learned.tokens(features, frames)}
 
     def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
-        """A support keeps its states both without its class's name and with it, for `evidence` to mix."""
-        support = self.as_query(encoded)
-        if text is not None and self.corrections.name:
-            named = self.corrections.states(encoded["joined"], name_vectors(text))
-            support |= {f"named{n}": x for n, x in named.items()}
-        return support
+        return {name: encoded[name] for name in _VECTORS} | self.learned.levels(encoded["tokens"], text)
+
+    def as_query(self, encoded: Embedding) -> Embedding:
+        return Fused.as_support(self, encoded, None)
+
+    def prototypes(self, support: Embedding) -> Embedding:
+        """The cues keep each support, (E, N, K, ...). `present` tells a support from a caller's padding."""
+        kept = {name: _at_most(support[name], MOST_SUPPORTS) for name in _VECTORS}
+        means = {name: values.mean(2) for name, values in support.items() if name not in kept}
+        return kept | means | {"present": torch.ones_like(kept["spread"])}
 
     def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        return (self.evidence(prototypes, query, text) * self.weights).sum(-1)
+        supports = {name: prototypes[name].flatten(1, 2) for name in _VECTORS}
+        members = _members(prototypes["present"])
+        if len(members) == 1 and members.shape[1] > MOST_SUPPORTS:  # it may be mostly padding
+            rows = members[0].any(1)
+            supports, members = {name: x[:, rows] for name, x in supports.items()}, members[:, rows]
+        with full_precision(members):
+            episodes = Similarities.of(supports, query, members, text if self.settings.text else None)
+            return self._cue_logits(episodes) - self._learned_distances(prototypes, query)
 
-    def evidence(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
-        """What each of `cues` says for each query and class: (E, Q, N, cues)."""
-        names, looks, terms = self._names(prototypes, text), prototypes["look"], []
-        sureness = effective_shots(looks)[:, None, None] ** SHOTS_POWER if self.settings.weigh_shots else 1
-        varied = variety(looks)[:, None, None] if self.settings.weigh_looks else 1
-        for cue in self.cues:
-            if cue != "names":
-                scale = sureness * (varied if cue in LOOKS else 1)
-                matches = self._matches(cue, prototypes, query, names).values()
-                levels = [-scale * match.distance() for match in matches]
-            else:
-                assert names is not None
-                levels = [names.evidence(query["look"]) / sureness]
-            terms.append((torch.stack(levels, -1) * (WEIGHT_PACE * self.log_weights[cue]).exp()).sum(-1))
-        return torch.stack(terms, -1)
+    def pool_scorer(self, support: Embedding, query: Embedding, text: Tensor | None) -> PoolScorer | None:
+        steps = ("as_support", "as_query", "prototypes", "score")
+        is_plain = all(getattr(type(self), step) is getattr(Fused, step) for step in steps)
+        if not is_plain or len(query["spread"]) > MOST_TABLE_VIDEOS:
+            return None
+        table, in_run = SimilarityTable.of(query, text), bool(self.in_run)
+        levels = [name for name in query if name not in _VECTORS]
+
+        def score(classes: Tensor, supports: Tensor, queries: Tensor) -> Tensor:
+            members = _members(torch.ones_like(supports, dtype=torch.float32))
+            logits = self._cue_logits(table.episodes(supports.flatten(1), queries, members, classes))
+            if not in_run:
+                return logits
+            means = {name: support[name][supports].mean(2) for name in levels}
+            return logits - self._learned_distances(means, {name: query[name][queries] for name in levels})
+
+        return score
 
     def matches(
         self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
     ) -> dict[str, Match]:
-        names, seen = self._names(prototypes, text), [cue for cue in self.cues if cue != "names"]
-        return {
-            key: match for cue in seen for key, match in self._matches(cue, prototypes, query, names).items()
+        """For pictures: the learned cue at each level, and each other cue against a class's first support."""
+        vectors = {
+            cue: Match(frame_distances(query[cue][:, :, None], prototypes[cue][:, :, :1]), in_step)
+            for cue in KERNEL_WIDTHS
+            if getattr(self.settings, f"{cue}_cue")
         }
+        return self._learned_matches(prototypes, query) | vectors
 
-    def _names(self, prototypes: Embedding, text: Tensor | None) -> Names | None:
-        if text is None or not self.settings.text:
-            return None
-        return Names(
-            text, prototypes["look"], gated=self.settings.gate_names, offset=self.settings.offset_names
-        )
+    def _cue_logits(self, episodes: Similarities) -> Tensor:
+        found = evidence(episodes, mirror=self.settings.mirror)
+        weights = self.cue_weights(found) * self.used * (WEIGHT_PACE * self.log_factors[:-1]).exp()
+        return (found.queries * (weights * adapt(found, weights))[:, None, None]).sum(-1)
 
-    def _matches(
-        self, cue: str, prototypes: Embedding, query: Embedding, names: Names | None
-    ) -> dict[str, Match]:
-        """One cue, at each level that it is matched at."""
-        asked, known = query[cue], prototypes[cue]
-        if cue in self.centred:
-            mean = torch.where(
-                self.calibrated, self.get_buffer(f"mean_{cue}"), known.mean((1, 2), keepdim=True)
-            )
-            asked, known = asked - mean, known - mean
-        metric = _log_any_order if cue == "clip" else _log_in_step
-        if cue not in self.corrections.out:
-            d = frame_distances(asked, known, MIN_NORM)
-            if cue == "variation":  # still clips have none, and centring would make them all alike
-                d = 1 - (1 - d) * query[cue].norm(dim=-1)[:, :, None, :, None]
-            return {cue: Match(d, metric)}
+    def _learned_distances(self, prototypes: Embedding, query: Embedding) -> Tensor:
+        weight = self.in_run * LEARNED_WEIGHT * (WEIGHT_PACE * self.log_factors[-1]).exp()
+        return torch.mul(weight, mvfa(self._learned_matches(prototypes, query).values()))
 
+    def _learned_matches(self, prototypes: Embedding, query: Embedding) -> dict[str, Match]:
         alpha, matches = self.settings.matched(), {}
-        asked_levels, known_levels = pooled_levels(asked, max(alpha)), pooled_levels(known, max(alpha))
         for n, weight in alpha.items():
-            asked, known = asked_levels[n - 1], known_levels[n - 1]
-            if (state := prototypes.get(f"state{n}")) is not None:  # `calibrate` has nothing to correct yet
-                if names and f"named{n}" in prototypes:
-                    state = state.lerp(prototypes[f"named{n}"], names.trust[..., None])
-                asked = self.corrections.corrected(cue, asked, query[f"state{n}"])
-                known = self.corrections.corrected(cue, known, state)
-            share = weight / sum(alpha.values())
-            matches[f"{cue} level{n}"] = Match(frame_distances(asked, known, MIN_NORM), metric, share)
+            distances = frame_distances(query[f"level{n}"], prototypes[f"level{n}"])
+            share = weight / sum(alpha.values()) / (2 * distances.shape[-1])
+            matches[f"learned cue, velocity {n}"] = Match(distances, bi_mhm, share)
         return matches
 
 
-def _log_any_order(d: Tensor) -> Tensor:
-    return (bi_mhm(d) / (2 * d.shape[-1]) + NEAR).log()
+def _members(present: Tensor) -> Tensor:
+    """(E, N, K) to (E, N × K, N): 1 where a support is of a class."""
+    return (present[..., None] * torch.eye(present.shape[1], device=present.device)[:, None]).flatten(1, 2)
 
 
-def _log_in_step(d: Tensor) -> Tensor:
-    return (in_step(d) + NEAR).log()
+def _at_most(supports: Tensor, most: int) -> Tensor:
+    """Supports (E, N, K) or unit vectors (E, N, K, width), averaged into `most` where there are more."""
+    if (count := supports.shape[2]) <= most:
+        return supports
+    if supports.ndim == 3:
+        return supports[:, :, :most]
+    return unit(torch.unflatten(pad(supports, (0, 0, 0, -count % most)), 2, (-1, most)).sum(2))

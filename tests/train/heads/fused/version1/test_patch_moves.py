@@ -1,8 +1,8 @@
 import torch
 
-from fsar.train.heads.fused.cues import CueSettings, fixed_cues
 from fsar.train.heads.fused.motion_signature import DIRECTIONS
-from fsar.train.heads.fused.patch_moves import patch_moves
+from fsar.train.heads.fused.version1.cues import CueSettings, fixed_cues
+from fsar.train.heads.fused.version1.patch_moves import patch_moves
 
 
 def crossing():

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from fsar.train.heads.fused.similarities import name_vectors
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 
@@ -15,16 +16,11 @@ OFFSET = 0.2
 """The share of its supports' own fit that a name must beat. CLIP knows some names better than others."""
 
 
-def name_vectors(text: Tensor) -> Tensor:
-    """The unit mean of each class's prompts: (..., P, D) to (..., D)."""
-    return unit(unit(text).mean(-2))
-
-
 class Names:
     """An episode's prompts (E, N, P, D), beside the mean CLIP frame (E, N, D) of each class's supports."""
 
     def __init__(self, text: Tensor, supports: Tensor, *, gated: bool, offset: bool) -> None:
-        names = name_vectors(text)
+        names = name_vectors(text)[0]
         self._names = names - names.mean(1, keepdim=True)
         self._centre = supports.mean(1, keepdim=True)
         fits = self._fits(supports)

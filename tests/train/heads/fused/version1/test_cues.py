@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
-from fsar.train.heads.fused.cue_weights import fit_weights, trial_episodes
-from fsar.train.heads.fused.cues import CueSettings, change, fixed_cues, variation
+from fsar.train.heads.fused.version1.cue_weights import fit_weights, trial_episodes
+from fsar.train.heads.fused.version1.cues import CueSettings, change, fixed_cues, variation
 
 
 def dino_cue(picture, tracks, visible, **on):

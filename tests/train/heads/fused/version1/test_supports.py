@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fsar.train.heads.fused.supports import MOST_SHOTS, effective_shots, variety
+from fsar.train.heads.fused.version1.supports import MOST_SHOTS, effective_shots, variety
 from fsar.train.parts.matching import unit
 
 

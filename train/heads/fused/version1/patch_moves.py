@@ -1,23 +1,14 @@
 """Moves read from the DINOv2 patches themselves. They are coarse, but follow what outruns a tracker."""
 
-import torch
 from torch import Tensor
 
+from fsar.train.heads.fused.foreground import CHANNELS, patch_centres
 from fsar.train.heads.fused.motion_signature import Steps
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 
-CHANNELS = 128
-"""So many of a patch's channels match as well as all, in a third of the time."""
 MARGIN = 0.25
 """How much better, in cosine, a patch must match its new place than its old one for the move to count."""
-
-
-def patch_centres(patches: Tensor) -> Tensor:
-    """(x, y) of each of the patches (V, T, H, W, C) of a frame, row by row, as in tracks: (H × W, 2)."""
-    sides = ((2 * torch.arange(side, device=patches.device) + 1) / side - 1 for side in patches.shape[2:4])
-    centres: Tensor = torch.cartesian_prod(*sides)
-    return centres.flip(-1)
 
 
 def patch_moves(patches: Tensor, weight: float) -> Steps:

@@ -9,20 +9,15 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from fsar.settings import Range
+from fsar.train.heads.fused.learned import LearnedSettings
 from fsar.train.parts.precision import full_precision
-from fsar.train.parts.psti import PSTI, VelocitySettings, pooled_levels
-from fsar.train.parts.trajectory import TrajectoryEncoder, TrajectorySettings
+from fsar.train.parts.psti import PSTI, pooled_levels
+from fsar.train.parts.trajectory import TrajectoryEncoder
 from fsar.train.parts.transformer import zeroed
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrectionSettings(TrajectorySettings, VelocitySettings):
-    """Narrow by default: there is little to learn from, and a step stays cheap."""
-
-    trajectory: bool = True
-    """Without it, the space-time transformer and its motion modules are left out."""
-    width: int | None = 64
-    heads: int = 2
+class CorrectionSettings(LearnedSettings):
     correction_gain: Annotated[float, Range(0)] = 1.0
     """Scales the corrections, and so how fast they grow. More fits, and overfits, sooner."""
 

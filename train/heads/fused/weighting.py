@@ -1,0 +1,51 @@
+"""How far to trust each cue in an episode, from its supports alone."""
+
+import json
+from importlib.resources import files
+
+import torch
+from torch import Tensor, nn
+
+from fsar.train.heads.fused.evidence import CUES, Evidence
+
+PRIOR_STD = 0.45
+"""The deviation of the prior on the logarithm of the factor by which `adapt` changes a weight."""
+NEWTON_STEPS = 6
+
+
+class CueWeights(nn.Module):
+    """A cue's weight is exp(linear) in the episode's traits, and the names' is also gated by theirs.
+
+    The coefficients are in weights.json. They are buffers, so a run keeps those that it was trained with.
+    """
+
+    cues: Tensor
+    trust: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        shipped = json.loads(files(__package__).joinpath("weights.json").read_bytes())
+        self.register_buffer("cues", torch.tensor([shipped["cues"][cue] for cue in CUES]))
+        self.register_buffer("trust", torch.tensor(shipped["trust"]))
+
+    def forward(self, found: Evidence) -> Tensor:
+        """(E, cues)."""
+        weights = (found.traits @ self.cues.T).exp()
+        trust = (found.name_traits @ self.trust).sigmoid()[:, None]
+        return torch.cat([weights[:, :-1], trust * weights[:, -1:]], 1)
+
+
+@torch.no_grad()
+def adapt(found: Evidence, weights: Tensor) -> Tensor:
+    """The factors (E, cues) on the weights that best classify the held-out supports, by Gauss–Newton."""
+    _, supports, ways = found.members.shape
+    usable = (found.members * (found.members.sum(1, keepdim=True) > 1)).sum(2)  # a lone support has no match
+    logs, held_out = torch.zeros_like(weights), found.held_out * usable[..., None, None]
+    prior = torch.eye(len(CUES), device=logs.device) / PRIOR_STD**2
+    for _ in range(NEWTON_STEPS if supports > ways else 0):
+        terms = held_out * (weights * logs.exp())[:, None, None]
+        probabilities = terms.sum(-1).softmax(-1)[..., None]
+        slope = ((probabilities - found.members[..., None]) * terms).sum((1, 2)) + logs @ prior
+        gaps = ((terms - (probabilities * terms).sum(2, keepdim=True)) * probabilities.sqrt()).flatten(1, 2)
+        logs -= torch.linalg.solve_ex(gaps.mT @ gaps + prior, slope)[0].clamp(-PRIOR_STD, PRIOR_STD)
+    return logs.exp()
