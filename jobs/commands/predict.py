@@ -30,11 +30,27 @@ class _TakesDashedFiles(Command):
 
 @click.command("predict", cls=_TakesDashedFiles)
 @click.argument("paths", nargs=-1, required=True, metavar="[RUN] VIDEO...")
-@click.option("--support", required=True, metavar="DIR", help="A folder with a subfolder of clips a class.")
-@click.option("--window", type=float, metavar="SECONDS", help="Give a timeline, of windows this long.")
-@click.option("--stride", type=float, metavar="SECONDS", help="Between windows.  [default: half a window]")
+@click.option(
+    "--support",
+    required=True,
+    metavar="DIR",
+    help="A folder with one subfolder of example clips for each class.",
+)
+@click.option(
+    "--window", type=float, metavar="SECONDS", help="Label each window of this length, to give a timeline."
+)
+@click.option(
+    "--stride", type=float, metavar="SECONDS", help="The step between windows.  [default: half a window]"
+)
 @click.option("--text/--no-text", default=True, help="Use the class names, or vision alone.")
-@click.option("--preset", type=click.Choice(list(PRESETS)), help="Without a run.  [default: lite]")
+@click.option(
+    "--method", metavar="NAME", help="A run's own head as FILE.py:Class, or a method that needs no run."
+)
+@click.option(
+    "--preset",
+    type=click.Choice(list(PRESETS)),
+    help="The features to use without a run.  [default: accurate]",
+)
 @model_options
 @click.option("--device", metavar="D", help="cpu, cuda or cuda:N.  [default: a GPU if there is one]")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV alone on standard output.")

@@ -5,14 +5,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.extract.batch_runner import VideoFeatures
-from fsar.jobs.predict.episode import Episode, embed_clips
+from fsar.jobs.predict.episode import Episode
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor, groups
-from fsar.jobs.predict.in_memory import InMemoryCache
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
 from fsar.jobs.predict.near_copies import looks, near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
@@ -27,11 +27,12 @@ from fsar.stores.groups import recordings
 from fsar.stores.listing import Source, Video
 from fsar.stores.manifest import Row
 from fsar.train.data.layer_choice import kind_of
-from fsar.train.heads import METHODS
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
+from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings
-from fsar.train.model import Model
+from fsar.train.model import new_head
 from fsar.train.runs import Run, open_run
+from fsar.train.settings.methods import MethodChoice
 from fsar.train.settings.parsing import check_name, field_names
 from fsar.train.settings.run_settings import resolve
 
@@ -44,14 +45,15 @@ class Classifier:
     """Labels videos from a few examples of each class: `Classifier().fit("examples").predict("new.mp4")`.
 
     It uses the head and the feature settings of `run`, or without one the untrained `fused` on `preset`
-    (`lite` unless given). `features` are fields of `FeatureSettings`, such as `dino="path/to/folder"`. With
-    `text=False` the class names are not used.
+    (`accurate` unless given). `method` names a head of your own, or one that needs no run. `features` are the
+    flags of `fsar extract`, such as `dino="path/to/folder"`. With `text=False` the class names are not used.
     """
 
     def __init__(
         self,
         run: Run | PathLike | None = None,
         *,
+        method: MethodChoice | None = None,
         preset: str | None = None,
         text: bool = True,
         device: str | None = None,
@@ -64,12 +66,17 @@ class Classifier:
         self._text, self._reporter = text, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
         self._episode: Episode | None = None
-        self._run = run = run if run is None or isinstance(run, Run) else open_run(Path(run))
+        run = None if run is None else open_run(run if isinstance(run, Run) else Path(run), method)
         if run is None:
-            settings = resolve({})
-            kinds = [kind_of(array) for array in METHODS[settings.method].reads(settings.head)]
-            spec = FeatureSpec(settings=FeatureSettings.preset(preset or "lite", **changes))
-            self._features = VideoFeatureExtractor(spec, kinds, self._machine.device)
+            settings = resolve({} if method is None else {"method": method})
+            if settings.head_class.needs_training:
+                raise UsageError(
+                    f"{settings.method} has to be trained first. Run `fsar train`, and name the run."
+                )
+            reads = settings.head_class.reads(settings.head)
+            spec = FeatureSpec(settings=FeatureSettings.preset(preset or "accurate", **changes))
+            self._features = VideoFeatureExtractor(spec, map(kind_of, reads), self._machine.device)
+            self._head = new_head(settings, self._features.inputs(reads), self._machine)
             return
         if preset is not None:
             raise UsageError(f"The run {run.path} has its own feature settings. Leave out --preset.")
@@ -95,22 +102,24 @@ class Classifier:
         """`fit`, for clips that `find_support` has listed."""
         names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
         label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
-        kept = SupportFeatureCache(self._features)
-        model = self._model(list(label_of), kept)
-        contents = [kept.content(source) for source in sources]
-        parts, appearances = [], []
+        feature_cache = SupportFeatureCache(self._features)
+        episode = self._new_episode(list(label_of), feature_cache)
+        contents = [feature_cache.content(source) for source in sources]
+        appearances = []
         usable: list[int] = []
-        with self._batches("Support", kept.extract(sources, contents), len(sources), on_error) as batches:
+        with self._batches(
+            "Support", feature_cache.extract(sources, contents), len(sources), on_error
+        ) as batches:
             for indices, group in batches:
-                parts.append(embed_clips(model, group, [names[index] for index in indices]))
+                episode.add(group, [label_of[names[index]] for index in indices])
                 appearances += [looks(clip) for clip in group]
                 usable += indices
         if lost := sorted(label_of.keys() - {names[index] for index in usable}):
             raise FsarError(
                 f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
             )
-        self._episode = Episode(model, parts, [label_of[names[index]] for index in usable])
-        self._looks = appearances
+        episode.finish()
+        self._episode, self._looks = episode, appearances
         self._support = [
             Row(
                 id=path,
@@ -175,15 +184,14 @@ class Classifier:
             raise UsageError("This classifier has no examples yet. Call `fit` first.")
         return self._episode
 
-    def _model(self, classes: list[str], kept: SupportFeatureCache) -> Model:
+    def _new_episode(self, classes: list[str], feature_cache: SupportFeatureCache) -> Episode:
         """The head for these classes, with their names if those are to be used and mean something."""
-        run, layers = self._run, {kind: kind for kind in self._features.records}
-        can_read = run is None or self._head.uses_class_names
+        can_read = self._head.uses_class_names
         named = can_read and self._text and not are_placeholders(classes)
-        if run is not None and isinstance(self._head, ClipZeroShot) and not named:
+        if isinstance(self._head, ClipZeroShot) and not named:
             raise UsageError(
-                f"{run.path} is a run of {run.method}, which goes by the class names alone. Name each class "
-                "after its action and leave out --no-text, or use another run."
+                "clip-zero-shot uses the class names alone. Name each class after its action and leave out "
+                "--no-text, or use another method."
             )
         if can_read and self._text and not named:
             self._reporter.say(
@@ -191,12 +199,11 @@ class Classifier:
                 "English, usually helps."
             )
         text = None
-        if named or (run is not None and can_read):
-            text = kept.text([words(name) if named else NEUTRAL_PROMPT for name in classes])
-        cache = InMemoryCache(self._features, classes, text)
-        if run is None:
-            return Model.new(cache, layers, resolve({"text": named}), self._machine)
-        return Model(method=run.method, head=self._head, cache=cache, layers=layers, machine=self._machine)
+        if named or (can_read and not isinstance(self._head, Fused)):  # the others cannot do without prompts
+            text = torch.from_numpy(
+                feature_cache.text([words(name) if named else NEUTRAL_PROMPT for name in classes])
+            )
+        return Episode(self._head, self._machine, classes, text)
 
     @contextmanager
     def _batches(

@@ -1,4 +1,4 @@
-"""The features of clips that belong to no cache, by the same lanes and models as `fsar extract`."""
+"""The features of clips that belong to no cache, by the same code and models as `fsar extract`."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -19,6 +19,8 @@ from fsar.pipeline.video.decode import require_decoder
 from fsar.stores import schema
 from fsar.stores.listing import Source
 from fsar.stores.schema import LayerName
+from fsar.train.data.layer_choice import kind_of, stored_name
+from fsar.train.heads.base import Inputs
 from fsar.train.runs import Run
 
 _T = TypeVar("_T")
@@ -36,9 +38,8 @@ class VideoFeatureExtractor:
     def __init__(self, spec: FeatureSpec, kinds: Iterable[str], device: torch.device) -> None:
         settings = spec.settings
         require_decoder(settings.decoder)
-        self.spec = replace(
-            spec, settings=replace(settings, precision=settings.precision or pick_precision(device))
-        )
+        precision = settings.precision or pick_precision(device)
+        self.spec = replace(spec, settings=replace(settings, precision=precision, storage="float16"))
         for kind in set(kinds := list(kinds)) - {layer.kind for layer in spec.layers()}:
             raise UsageError(
                 f"The head reads a layer {kind}, which no encoder fills. Name one with --encoder."
@@ -78,6 +79,15 @@ class VideoFeatureExtractor:
                 )
         return features
 
+    def inputs(self, arrays: Iterable[str]) -> Inputs:
+        """What an untrained head that reads these arrays is built for."""
+        specs = {
+            name: self.spec.arrays(kind_of(name))[stored_name(name)] for name in arrays if name != "text"
+        }
+        return Inputs(
+            shapes={name: each.shape for name, each in specs.items()}, layers=self.records, train_classes=0
+        )
+
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
         """(classes, P, D)."""
         return self._extractor.constant("text", prompts)
@@ -85,7 +95,7 @@ class VideoFeatureExtractor:
     def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
         """Each of the `count` sources' arrays, or why it has none, in order. Few are held at a time."""
         layers = tuple(map(LayerName, self.records))
-        with closing(BatchRunner(self._extractor, videos=count)) as lanes:
-            yield from lanes.extract(
+        with closing(BatchRunner(self._extractor, videos=count)) as runner:
+            yield from runner.extract(
                 VideoRequest(id=source.path, source=source, layers=layers) for source in sources
             )

@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.stores.groups import Link
+from fsar.stores.schema import LayerName
 
 NEAR = 0.6
 """Near copies are closer to each other than this share of their distance to any clip of another class."""
@@ -17,10 +18,10 @@ _ROWS_AT_ONCE = 256
 
 def looks(clip: VideoFeatures) -> list[Tensor]:
     """The clip's mean frame (D,) for each image encoder that was run."""
-    arrays = {name: values for layer in clip.values() for name, values in layer.items()}
+    arrays = {**clip.get(LayerName("clip"), {}), **clip.get(LayerName("appearance"), {})}
     frames = [arrays["frames"].astype(np.float32)] if "frames" in arrays else []
     if "patches" in arrays:
-        frames.append((arrays["patches"].astype(np.float32) * arrays.get("scale", 1)).mean((1, 2)))
+        frames.append(arrays["patches"].astype(np.float32).mean((1, 2)))
     return [normalize(torch.from_numpy(each), dim=-1).mean(0) for each in frames]
 
 

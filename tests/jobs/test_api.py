@@ -20,7 +20,7 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs" / "python.md"
 WITH_TINY_MODELS = """
 import json, runpy, sys
 from fsar.pipeline.settings import PRESETS, FeatureSettings
-PRESETS["lite"] = FeatureSettings.preset("lite", **json.loads(sys.argv[1]))
+PRESETS["lite"] = PRESETS["accurate"] = FeatureSettings.preset("lite", **json.loads(sys.argv[1]))
 runpy.run_path("script.py", run_name="__main__")
 """
 

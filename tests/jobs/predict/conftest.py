@@ -12,8 +12,9 @@ VELOCITIES = {"falling": (0, 2), "moving_left": (-2, 0), "moving_right": (2, 0)}
 
 @pytest.fixture(autouse=True)
 def _tiny_and_private(tiny, monkeypatch, tmp_path):
-    """The `lite` preset is the tiny models, and the user's cache folder is the test's."""
-    monkeypatch.setitem(settings.PRESETS, "lite", tiny)
+    """The presets are the tiny models, and the user's cache folder is the test's."""
+    for preset in ("lite", "accurate"):
+        monkeypatch.setitem(settings.PRESETS, preset, tiny)
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "user-cache" / name)
 
 
