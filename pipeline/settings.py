@@ -26,7 +26,7 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSettings(CheckedSettings):
-    """The defaults are the `paper` preset. docs/extraction.md describes each setting."""
+    """The defaults are the `paper` preset. `fsar extract --help` describes each setting."""
 
     frames: Annotated[int, Range(4, 64)] = 8
     dino: str = "facebook/dinov2-base"

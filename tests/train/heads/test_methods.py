@@ -163,9 +163,8 @@ def test_settings_survive_json_and_are_documented(method):
     settings = HEADS[method].Settings()
     values = json.loads(json.dumps(dataclasses.asdict(settings)))
     assert HEADS[method].Settings(**values) == settings
-    pages = {page.name: page.read_text() for page in (Path(__file__).parents[3] / "docs").glob("*.md")}
-    assert any(f"`{method}`" in page for page in pages.values())
-    assert [name for name in values if f"`{name}`" not in pages["methods.md"]] == []
+    page = (Path(__file__).parents[3] / "docs" / "methods.md").read_text()
+    assert [name for name in (method, *values) if f"`{name}`" not in page] == []
 
 
 @pytest.mark.parametrize(
