@@ -17,7 +17,7 @@ from fsar.jobs.extract.plan import (
     follow_cache,
     plan_tasks,
 )
-from fsar.jobs.extract.workers import PoolSettings, choose_pool, require_lasting
+from fsar.jobs.extract.workers import PoolSettings, choose_pool, require_persistent_paths
 from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.datasets.splitting import WAYS
 from fsar.pipeline.feature_spec import FeatureSpec
@@ -77,7 +77,7 @@ def list_dataset(cache: str | Path, dataset: str, data: Path, options: ListingOp
     In a user's own data, the same footage must not be in two splits. When fsar chooses the split, it puts
     classes that share footage together.
     """
-    require_lasting({"--cache": cache, "--data": data, "--splits": options.splits})
+    require_persistent_paths({"--cache": cache, "--data": data, "--splits": options.splits})
     manifest = read_manifest(locate(cache)) or Manifest()
     known = known_splits(manifest)
     listing = list_videos(dataset, data, replace(options, known_splits=known))
@@ -130,7 +130,7 @@ def extract(
     If some videos fail, the others are saved before the error is raised.
     """
     options = options or ExtractOptions()
-    require_lasting({"--cache": cache} | _paths(settings))
+    require_persistent_paths({"--cache": cache} | _paths(settings))
     location = locate(cache)
     _require_found(listing, options)
     require_decoder(settings.decoder)

@@ -98,7 +98,7 @@ def _wants_ray(settings: PoolSettings) -> bool:
     return torch.cuda.device_count() > 1
 
 
-def require_lasting(paths: Mapping[str, str | Path | None]) -> None:
+def require_persistent_paths(paths: Mapping[str, str | Path | None]) -> None:
     """In a Ray job, refuse paths inside its temporary working directory. The keys of `paths` are flags."""
     if not (job := os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")):
         return

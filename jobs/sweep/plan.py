@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from fsar.errors import CacheError, FsarError, UsageError
-from fsar.jobs.extract.workers import require_lasting
+from fsar.jobs.extract.workers import require_persistent_paths
 from fsar.jobs.sweep.file import Sweep, SweepData, SweepRow, read_sweep
 from fsar.pipeline.datasets import DATASETS
 from fsar.stores.cache import Cache, open_cache
@@ -83,7 +83,9 @@ def plan_sweep(
     sweep = replace(sweep, data=_replaced_data(sweep, caches)) if caches else sweep
     if not sweep.data:
         raise UsageError(f"The sweep {file} names no data. Give --cache DIR, or add a [[data]] to it.")
-    require_lasting({"--out": out} | {f"The cache of {data.name}": data.cache for data in sweep.data})
+    require_persistent_paths(
+        {"--out": out} | {f"The cache of {data.name}": data.cache for data in sweep.data}
+    )
     cells, parent = [], Path(out).expanduser().resolve()
     commands: dict[str, None] = {}
     for data in sweep.data:
