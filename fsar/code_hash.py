@@ -1,7 +1,7 @@
 """A hash of the code of a user's head, encoder or tracker, so that a run or a cache can detect an edit.
 
-It covers the class, its bases, and the user's functions, classes and constants that they use, in whichever
-module. Comments, docstrings, layout, the rest of a script and installed libraries are no part of it.
+It covers the class, its bases, what they use of their own file, and the whole of each of the user's modules
+that they import. Comments, docstrings, layout, the rest of a script and installed libraries do not count.
 """
 
 import ast
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cache, cached_property, partial
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -53,6 +54,7 @@ class _SourceCollector:
         self.mutated: set[str] = set()
         """Names whose values the code changes as it runs."""
         self._package = package
+        self._files: set[str] = set()
         self._seen: dict[int, object] = {}
 
     def add(self, value: Any) -> None:
@@ -80,17 +82,17 @@ class _SourceCollector:
                 self._add_constant(name, value)
 
     def _add_function(self, function: FunctionType) -> None:
-        code, module = function.__code__, _parse_file(function)
+        code, module = function.__code__, _parse_function_file(function)
         codes = list(_nested(code))
         if definition := _definition(module, code):
-            self.sources.add(ast.unparse(definition))
+            self._add_source(definition, function.__globals__.get("__package__"))
             for node in ast.walk(definition):
                 if isinstance(node, ast.AugAssign | ast.Global | ast.Nonlocal):
                     target = getattr(node, "target", None)
                     self.mutated.update(getattr(node, "names", None) or [getattr(target, "attr", "")])
         else:  # typed at a prompt, so there is no source
             for each in codes:
-                literals = [value for value in each.co_consts if _is_constant(value)]
+                literals = [value for value in each.co_consts if _literal(value)]
                 self.sources.add(f"{each.co_name} {each.co_code.hex()} {each.co_names} {literals}")
         defaults = [*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items()]
         for name, value in [*defaults, *_closure(function)]:
@@ -109,31 +111,43 @@ class _SourceCollector:
             return
         seen.add(key)
         value = scope[name]
-        if isinstance(value, ModuleType):
-            for attribute in attributes if self._is_users(value.__name__) else ():
+        if isinstance(value, ModuleType) and self._is_users(value.__name__):
+            for attribute in attributes:
                 self._add_global(attribute, vars(value), ast.parse(""), attributes, seen)
-            return
         self.add(value)
         # What a list holds, or which device a text names, may differ from one process to the next.
         assignments = list(_assignments(module, name))
-        if not assignments or type(value) in (int, float):
+        if set(assignments).isdisjoint(module.body) or type(value) in (int, float):
             self._add_constant(name, value)
         for assignment in assignments:
-            self.sources.add(ast.unparse(assignment))
+            self._add_source(assignment, scope.get("__package__"))
             for node in ast.walk(assignment):
                 if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                     self._add_global(node.id, scope, module, attributes, seen)
 
+    def _add_source(self, tree: ast.AST, package: str | None) -> None:
+        """Add the code, and the whole of the user's modules that it imports. They are read and not run."""
+        self.sources.add(ast.unparse(tree))
+        for name in _imports(tree):
+            with suppress(ImportError, ValueError):  # such as a name that is not a module
+                name = resolve_name(name, package)
+                spec = find_spec(name) if self._is_users(name) else None
+                if spec and spec.origin and spec.origin not in self._files:
+                    self._files.add(spec.origin)
+                    self._add_source(_parse(spec.origin), spec.parent)
+
     def _add_constant(self, name: str, value: object) -> None:
-        if _is_constant(value):
-            self.constants.add((name, repr(value)))
+        if text := _literal(value):
+            self.constants.add((name, text))
 
     def _is_users(self, module: str) -> bool:
         package = module.partition(".")[0]
         if package == self._package:
             return True
-        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-        installed = "site-packages" in folders or "dist-packages" in folders
+        place = getattr(sys.modules.get(package), "__file__", None)
+        with suppress(ValueError):
+            place = place or getattr(find_spec(package), "origin", None)
+        installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(place or "").parts)
         return not (installed or package == "fsar" or package in sys.stdlib_module_names)
 
 
@@ -160,10 +174,13 @@ def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
-def _is_constant(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_constant, value))
-    return value is None or type(value) in (bool, int, float, str)
+def _literal(value: object) -> str:
+    """Plain data as text, and a class or function by its name. It is empty for anything else."""
+    if isinstance(value, dict | list | tuple):
+        return repr([_literal(each) for each in (value.items() if isinstance(value, dict) else value)])
+    if isinstance(value, type) or inspect.isroutine(value):
+        return getattr(value, "__name__", "")
+    return repr(value) if value is None or type(value) in (bool, int, float, str) else ""
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -174,16 +191,19 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @cache
-def _parse_file(function: FunctionType) -> ast.Module:
+def _parse_function_file(function: FunctionType) -> ast.Module:
     """The function's file or notebook cell. It is read once, since later edits do not change what runs."""
-    file = function.__code__.co_filename
+    return _parse(function.__code__.co_filename)
+
+
+def _parse(file: str) -> ast.Module:
     linecache.checkcache(file)
     try:
         module = ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:
         return ast.parse("")
     for node in ast.walk(module):
-        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef, ast.Module)):
             texts = [each for each in node.body if isinstance(each, ast.Expr)]
             texts = [each for each in texts if isinstance(each.value, ast.Constant)]
             node.body = [each for each in node.body if each not in texts]
@@ -205,9 +225,26 @@ def _definition(module: ast.Module, code: CodeType) -> ast.AST | None:
     return None
 
 
-def _assignments(module: ast.Module, name: str) -> Iterator[ast.stmt]:
-    for node in module.body:
+def _assignments(parent: ast.AST, name: str) -> Iterator[ast.stmt]:
+    """The statements outside functions and classes that set or import a name, also under `if` or `try`."""
+    for node in ast.iter_child_nodes(parent):
         if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
             targets = node.targets if isinstance(node, ast.Assign) else [node.target]
             if any(getattr(each, "id", None) == name for target in targets for each in ast.walk(target)):
                 yield node
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                if (alias.asname or alias.name).partition(".")[0] in (name, "*"):
+                    yield type(node)(**vars(node) | {"names": [alias]})
+        elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+            yield from _assignments(node, name)
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    """The names in the code's import statements that may be modules."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (origin := "." * node.level + (node.module or ""))
+            yield from (f"{origin.removesuffix('.')}.{alias.name}" for alias in node.names)

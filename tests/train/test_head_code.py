@@ -164,3 +164,29 @@ def test_a_run_of_earlier_code_is_refused_until_the_user_vouches_for_it(cache, l
     record.write_text(record.read_text().replace(f'"{run.record.code}"', "null"))
     assert fsar.evaluate(run.path, cache, episodes=20) == before
     assert brief_run(cache, run.path).finished
+
+
+@pytest.mark.parametrize(
+    ("imports", "body", "helper", "changes"),
+    [
+        ("from my_parts import CONFIG", "def f(self): return CONFIG['s']", "CONFIG = dict(s={})", True),
+        ("from my_parts import *", "def f(self): return box.s", "def box(): pass\nbox.s = {}", True),
+        ("import my_parts", "def f(self): return my_parts.W[0]", "W = bytes([{}])", True),
+        ("", "def f(self):\n  from my_parts import g\n  return g()", "def g(): return {}", True),
+        ("from torch.nn import Conv{}d as Conv", "def f(self): return Conv", "", True),
+        ("from torch import nn", "layers = [nn.Conv{}d]", "", True),
+        ("from torch.nn import Linear, Conv{}d", "def f(self): return Linear", "", False),
+        ("from my_parts import g", "def f(self): return g()", "'Version {}.'\ndef g(): return 1", False),
+        ("", "def f(self):\n  import not_installed\n  # {}", "", False),
+    ],
+)
+def test_the_hash_follows_imports(imports, body, helper, changes, tmp_path, monkeypatch):
+    hashes = set()
+    for number in (1, 2):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "my_parts.py").write_text(helper.format(number))
+        (folder / "head.py").write_text(f"{imports}\nclass Mine:\n {body}".format(number))
+        monkeypatch.syspath_prepend(folder)
+        hashes.add(code_hash(runpy.run_path(str(folder / "head.py"), run_name="head")["Mine"]))
+        sys.modules.pop("my_parts", None)
+    assert len(hashes) == 1 + changes
