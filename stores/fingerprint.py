@@ -4,6 +4,8 @@ import hashlib
 from functools import lru_cache
 from pathlib import Path
 
+from PIL import Image
+
 from fsar.stores.listing import Source
 
 
@@ -28,11 +30,20 @@ def digest(source: Source) -> str:
 
 
 def size(path: str) -> int:
-    """Return the size in bytes of a file or a folder of frames, or 0 if it is unreadable."""
+    """Return the size in bytes of a file or of a folder's frames, or 0 if it is unreadable."""
     try:
-        return sum(file.stat().st_size for file in _files(path).values())
+        return sum(file.stat().st_size for file in _footage(path))
     except OSError:
         return 0
+
+
+def footage_digest(path: str) -> str:
+    """Hash a whole file, or a folder's frames without their names. Return "" if it is unreadable."""
+    try:
+        content = _content(path, stamp(Source(path)))
+    except OSError:
+        return ""
+    return hashlib.sha256(repr([content.get(file) for file in _footage(path)]).encode()).hexdigest()[:24]
 
 
 def file_digest(path: Path) -> str:
@@ -42,14 +53,20 @@ def file_digest(path: Path) -> str:
 
 @lru_cache(maxsize=2**18)  # An extraction calls this when it lists the videos, and again when it plans.
 def _digest(source: Source, whole_stamp: str) -> str:
-    content = _content(source.path, whole_stamp)
+    digests, files = _content(source.path, whole_stamp), _files(source.path).items()
+    content = tuple(part for name, file in files if file in digests for part in (*name, digests[file]))
     return hashlib.sha256(repr((content, source.start, source.end)).encode()).hexdigest()[:24]
 
 
 @lru_cache(maxsize=256)  # many rows may be cut from one long file
-def _content(path: str, _stamp: str) -> tuple[str, ...]:
+def _content(path: str, _stamp: str) -> dict[Path, str]:
+    return {file: file_digest(file) for file in _files(path).values() if file.is_file()}
+
+
+def _footage(path: str) -> list[Path]:
+    """Return the video file, or a folder's images without the other files that lie beside them."""
     files = _files(path).items()
-    return tuple(part for name, file in files if file.is_file() for part in (*name, file_digest(file)))
+    return [file for name, file in files if not name or file.suffix.lower() in Image.registered_extensions()]
 
 
 def _files(path: str) -> dict[tuple[str, ...], Path]:

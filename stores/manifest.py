@@ -38,7 +38,7 @@ class Row:
     group: str = ""
     """The recording that the clip comes from, if the data set gives one."""
     file_digest: str = ""
-    """A hash of the whole file. It is computed only if another file has the same size and might be a copy."""
+    """A hash of the whole file, or of a folder's frames. It is computed only if another has the same size."""
 
 
 @dataclass(kw_only=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fsar.errors import CacheError
-from fsar.stores.fingerprint import digest, size, stamp
+from fsar.stores.fingerprint import digest, footage_digest, size, stamp
 from fsar.stores.groups import OWN_DATA
-from fsar.stores.listing import Listing, Source
+from fsar.stores.listing import Listing
 from fsar.stores.manifest import ActionClass, Manifest, Row
 
 
@@ -105,7 +105,7 @@ def _hash_possible_copies(rows: Sequence[Row]) -> None:
     counts = Counter(sizes.values())
     for row in rows:
         if sizes[row.path] and counts[sizes[row.path]] > 1 and not (row.digest and row.file_digest):
-            row.file_digest = digest(Source(row.path))
+            row.file_digest = footage_digest(row.path)
 
 
 def _refuse_other_videos(listing: Listing, earlier: Mapping[int, str], changed: Sequence[int]) -> None:

@@ -22,3 +22,11 @@ def test_renumbered_frames_are_a_change_and_a_copied_folder_is_none(tmp_path):
     (folder / "1.png").rename(folder / "10.png")
     assert stamp(source) != before[0]
     assert digest(source) != before[1]
+
+
+def test_a_folders_digest_is_of_all_its_files_for_good(tmp_path):
+    (tmp_path / "1.png").write_bytes(b"abc")
+    (tmp_path / "Thumbs.db").write_bytes(b"abc")
+    each = hashlib.sha256(b"abc").hexdigest()
+    described = f"(('1.png', '{each}', 'Thumbs.db', '{each}'), None, None)"
+    assert digest(Source(str(tmp_path))) == hashlib.sha256(described.encode()).hexdigest()[:24]

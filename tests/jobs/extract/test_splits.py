@@ -50,6 +50,17 @@ def test_a_class_in_two_splits_under_two_names_is_refused(duplicate, tmp_path):
         splits(tmp_path)
 
 
+def test_a_copy_of_a_folder_of_frames_is_known_whatever_lies_beside_the_frames(tmp_path):
+    write(data := tmp_path / "data", "train/wave/x/1.png", "train/wave/x/2.png")
+    write(data, "test/hello/y/Thumbs.db", "test/hello/y/notes.txt")
+    for number in (1, 2):
+        shutil.copy(data / f"train/wave/x/{number}.png", data / f"test/hello/y/frame{number}.png")
+    with pytest.raises(FsarError, match="same footage"):
+        splits(tmp_path)
+    (data / "test/hello/y/frame1.png").rename(data / "test/hello/y/frame3.png")
+    assert splits(tmp_path) == {"wave": "train", "hello": "test"}
+
+
 @pytest.mark.parametrize("file", ["a.mp4", "copy.mp4"])
 def test_overlapping_parts_in_two_splits_are_refused_and_separate_ones_are_not(file, tmp_path):
     write(data := tmp_path / "data", "a.mp4")
