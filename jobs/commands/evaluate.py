@@ -39,7 +39,9 @@ protocol_options = options(
     ),
     click.option("--ways", type=Numbers(), default="5", show_default=True, help="Classes in an episode."),
     click.option(
-        "--shots", type=Numbers(), default="1,5", show_default=True, help="Support videos of each class."
+        "--shots",
+        type=Numbers(),
+        help="Support videos of each class.  [default: 1, and 5 if the split allows]",
     ),
     click.option("--episodes", type=int, default=10_000, show_default=True, help="Episodes for each score."),
     click.option("--seed", type=int, default=0, show_default=True, help="The random seed of the episodes."),

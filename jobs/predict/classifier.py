@@ -14,7 +14,6 @@ from fsar.jobs.predict.episode import Episode
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor, groups
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
-from fsar.jobs.predict.near_copies import looks, near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
 from fsar.jobs.predict.windows import Windows
@@ -27,6 +26,7 @@ from fsar.stores.groups import recordings
 from fsar.stores.listing import Source, Video
 from fsar.stores.manifest import Row
 from fsar.train.data.layer_choice import kind_of
+from fsar.train.data.near_copies import looks, near_copies
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
 from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings

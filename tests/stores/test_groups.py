@@ -21,6 +21,15 @@ def test_parts_of_a_file_are_one_recording_unless_told_apart_and_then_only_if_th
     assert recordings([clip("a", *span, group=str(n)) for n, span in enumerate(spans)]) == apart
 
 
+def test_a_file_that_every_class_depends_on_is_divided_into_stretches_of_one_class():
+    spans = [(0, 2, 0), (2, 4, 0), (4, 6, 1), (6.1, 8, 1), (8, 10, 0), (12, 14, 1)]
+    rows = [clip("a", *span) for span in spans]
+    assert recordings(rows) == [0, 0, 2, 2, 4, 5]
+    assert recordings([*rows, clip("b", 0, 1), clip("b", 5, 6)]) == [0, 0, 2, 2, 4, 5, 6, 6]
+    assert recordings([*rows, *(clip("b", n, n + 1) for n in range(3))]) == [0] * 6 + [6] * 3
+    assert recordings([*rows, clip("b", 0, 1), clip("b", 5, 6, 1)]) == [0] * 6 + [6] * 2
+
+
 def test_an_overlap_with_another_class_is_shared_footage_but_joins_no_recordings():
     rows = [clip("a", 0, 2), clip("a", 1, 5, label=1), clip("a", 4, 6)]
     assert recordings(rows, by_file=False) == [0, 1, 2]

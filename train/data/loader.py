@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from fsar.stores.cache import Cache
-from fsar.stores.groups import OWN_DATA, files, recordings
+from fsar.stores.groups import OWN_DATA, recordings
 from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.data.episodes import EpisodePool, Indices
 from fsar.train.data.layer_choice import Layers, kind_of, stored_name
+from fsar.train.data.near_copies import changes, near_copies
 from fsar.train.data.points import draw_points, first_points, take_points
 from fsar.train.machine import Machine
 
@@ -29,8 +30,7 @@ def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = 
     """A split's usable videos.
 
     One that failed in any default layer is left out, read or not, so that all methods get the same episodes.
-    With `by_file`, the parts of a file are one recording, unless the whole split is cut from that file: its
-    scene then tells nothing of the class.
+    `by_file` is that of `recordings`. Outside the training split, re-encoded copies are one recording too.
     """
     usual = [k for k in KINDS if k in cache.layers and cache.manifest.finished(cache.layers[k])]
     classes, labels = cache.classes, cache.labels
@@ -39,16 +39,14 @@ def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = 
     pool = EpisodePool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
     if cache.dataset not in OWN_DATA:
         return pool
-    groups = recordings(rows_of(cache, pool), by_file=by_file and not is_one_file(cache, pool))
+    compared = pool.rows if split != "train" and "clip" in usual else ()
+    clips = [[changes(cache.read("clip", "frames", [row])[0])] for row in compared]
+    groups = recordings(rows_of(cache, pool), by_file=by_file, also=near_copies(clips, pool.labels.tolist()))
     return replace(pool, groups=np.array(groups, np.int64))
 
 
 def rows_of(cache: Cache, pool: EpisodePool) -> list[Row]:
     return [cache.manifest.rows[row] for row in pool.rows.tolist()]
-
-
-def is_one_file(cache: Cache, pool: EpisodePool) -> bool:
-    return len(set(files(rows_of(cache, pool)))) == 1
 
 
 def text_of(cache: Cache, layer: str, classes: Iterable[str]) -> Tensor:

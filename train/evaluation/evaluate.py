@@ -1,21 +1,22 @@
 """Score a run or an untrained method on a cache, and compare two on the same episodes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fsar.errors import UsageError
 from fsar.progress import Reporter
 from fsar.settings import CheckedSettings, Range
 from fsar.stores.cache import Cache, open_cache
+from fsar.stores.groups import common_file
 from fsar.stores.listing import SPLITS
 from fsar.terminal import fsar_command
 from fsar.train.data.episodes import EpisodePool
 from fsar.train.data.extraction_hints import plain
-from fsar.train.data.loader import is_one_file, pool_of
+from fsar.train.data.loader import pool_of, rows_of
 from fsar.train.evaluation.predictions import predictions_path, write_predictions
 from fsar.train.evaluation.results import Comparison, Score
 from fsar.train.evaluation.scoring import Outcome, embed, mean_with_interval, score_episodes
@@ -50,6 +51,16 @@ class Protocol(CheckedSettings):
     def check(self, pool: EpisodePool) -> None:
         pool.check(max(self.ways), max(self.shots))
 
+    def with_shots(self, shots: int | Iterable[int] | None, pool: EpisodePool, reporter: Reporter) -> Self:
+        """For `shots` None, these are 1 and 5, or only 1 where the pool cannot fill 5-shot episodes."""
+        if shots is None and pool.most_shots < 5:
+            pool.check(max(self.ways), 1)
+            reporter.say(
+                f"A {pool.split} class has too few clips or recordings, so there is no 5-shot score."
+            )
+            shots = 1
+        return replace(self, shots=(1, 5) if shots is None else _numbers(shots))
+
 
 def evaluate(
     run: Run | str | Path | None,
@@ -58,7 +69,7 @@ def evaluate(
     method: MethodChoice | None = None,
     split: str = "test",
     ways: int | Iterable[int] = 5,
-    shots: int | Iterable[int] = (1, 5),
+    shots: int | Iterable[int] | None = None,
     episodes: int = EPISODES,
     seed: int = 0,
     predictions: str | Path | None = None,
@@ -67,15 +78,17 @@ def evaluate(
 ) -> list[Score]:
     """Score a run, or with `run` None a `method` that needs no training, for each of `ways` and `shots`.
 
+    `shots` is by default 1 and 5, or only 1 where a class has too few clips or recordings for 5.
     With a run of your own head, `method` names that head. `predictions` is a CSV file to write, with a
     line for each query.
     `settings` are the machine's (device, precision), `variant`, and without a run the method's own.
     """
-    protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
+    protocol = Protocol(split=split, ways=_numbers(ways), episodes=episodes, seed=seed)
     values = with_plain_keys(settings or {}) | ({"method": method} if method else {})
     reporter, path = Reporter(progress), None if predictions is None else predictions_path(predictions)
     model = _load(run, cache, values, reporter)
     pool = pool_of(model.cache, split, model.layers.values())
+    protocol = protocol.with_shots(shots, pool, reporter)
     scored = list(score_model(model, pool, protocol, reporter, keep_predictions=path is not None))
     if path is not None:
         write_predictions(path, pool, scored)
@@ -90,7 +103,7 @@ def compare(
     method: MethodChoice | Sequence[MethodChoice] = (),
     split: str = "test",
     ways: int | Iterable[int] = 5,
-    shots: int | Iterable[int] = (1, 5),
+    shots: int | Iterable[int] | None = None,
     episodes: int = EPISODES,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
@@ -100,7 +113,7 @@ def compare(
 
     `method` names the heads of runs of your own heads. `settings` are the machine's.
     """
-    protocol = Protocol(split=split, ways=_numbers(ways), shots=_numbers(shots), episodes=episodes, seed=seed)
+    protocol = Protocol(split=split, ways=_numbers(ways), episodes=episodes, seed=seed)
     cache, values, reporter = opened(cache), with_plain_keys(settings or {}), Reporter(progress)
     folders = {index: run for index, side in enumerate((a, b)) if (run := _as_run(side)) is not None}
     heads = [method] if isinstance(method, str) or not isinstance(method, Sequence) else method
@@ -112,6 +125,7 @@ def compare(
         for index, side in enumerate((a, b))
     ]
     pool = pool_of(cache, split, [name for model in models for name in model.layers.values()])
+    protocol = protocol.with_shots(shots, pool, reporter)
     first, second = (list(score_model(model, pool, protocol, reporter)) for model in models)
     comparisons = []
     for (score_a, outcome_a), (score_b, outcome_b) in zip(first, second, strict=True):
@@ -136,9 +150,9 @@ def score_model(
             f"{seen} of these {len(pool.classes)} classes have the names or the clips of training classes of "
             "the run."
         )
-    if is_one_file(model.cache, pool):
+    if one_recording := common_file(rows_of(model.cache, pool)) is not None:
         reporter.say(
-            f"The whole {pool.split} split is cut from one file, so its score holds for that recording only."
+            f"Every {pool.split} class is cut from one file, so the score holds for that recording only."
         )
     with model.machine.session(), reporter.task("Embedding", len(pool), "videos") as advance:
         embedded = embed(model.head, videos, advance)
@@ -172,6 +186,7 @@ def score_model(
             parameters=model.parameters,
             flops=flops,
             seen_classes=seen,
+            one_recording=one_recording,
             classes=list(pool.classes),
             confusion=outcome.confusion.tolist(),
         )

@@ -26,6 +26,8 @@ class Score:
     """The head's floating-point operations for one query video."""
     seen_classes: int
     """How many of the classes share their name or a video with a training class of the head."""
+    one_recording: bool = False
+    """Whether every class is cut from one file, so that the score holds for that recording only."""
     classes: list[str] = field(repr=False)
     confusion: list[list[int]] = field(repr=False)
     """How often a query of the row's class was taken for the column's."""

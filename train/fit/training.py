@@ -214,6 +214,4 @@ def _test_protocol(pool: EpisodePool, reporter: Reporter) -> Protocol | None:
         return None
     if ways < WAYS:
         reporter.say(f"There are {ways} test classes, so the test is {ways}-way.")
-    if pool.most_shots < 5:
-        reporter.say("A test class has too few clips or recordings, so there is no 5-shot score.")
-    return Protocol(ways=(ways,), shots=(1, 5) if pool.most_shots >= 5 else (1,))
+    return Protocol(ways=(ways,)).with_shots(None, pool, reporter)

@@ -10,8 +10,8 @@ from torch.overrides import TorchFunctionMode
 
 import fsar
 from fsar.cli import main
-from fsar.jobs.predict.near_copies import near_copies
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
+from fsar.train.data.near_copies import near_copies
 from tests.factories.videos import moving_texture, write_video
 
 

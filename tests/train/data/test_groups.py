@@ -69,12 +69,40 @@ def test_copies_raise_no_score_on_ones_own_data_and_a_benchmark_keeps_its_episod
 ):
     cache = make_cache(tmp_path, classes={"test": 10}, clips=4, noise=100, dataset=dataset)
     before, read = fingerprint(cache, pool_of(cache, "test", [])), cache.read
-    monkeypatch.setattr(cache, "read", lambda layer, name, rows, out: read(layer, name, rows // 2 * 2, out))
+    monkeypatch.setattr(
+        cache, "read", lambda layer, name, rows, out=None: read(layer, name, np.array(rows) // 2 * 2, out)
+    )
     for index, row in enumerate(cache.manifest.rows):
         row.digest = str(index // 2)
     (score,) = fsar.evaluate(None, cache, method="clip-freeze", shots=1, episodes=500)
     assert low < score.accuracy < high  # the features say nothing of the class, and chance is 20
     assert fingerprint(cache, pool_of(cache, "test", [])) != before
+
+
+def test_re_encoded_copies_are_one_recording_and_takes_in_one_scene_are_not(tmp_path, monkeypatch):
+    cache = make_cache(tmp_path, classes={"test": 5}, clips=4, noise=0, clip_width=64)
+    read, rng = cache.read, np.random.default_rng(0)
+
+    def in_a_scene_for_each_class(layer, name, rows):
+        return read(layer, name, rows) + 30 * np.eye(64)[cache.labels[rows], None]
+
+    def in_pairs(layer, name, rows):
+        return read(layer, name, [row // 2 * 2 for row in rows]) + rng.normal(0, 0.2, (8, 64))
+
+    monkeypatch.setattr(cache, "read", in_a_scene_for_each_class)
+    assert not pool_of(cache, "test", []).grouped
+    monkeypatch.setattr(cache, "read", in_pairs)
+    assert pool_of(cache, "test", []).groups.tolist() == [row // 2 * 2 for row in range(20)]
+
+
+def test_five_shots_are_left_out_where_they_are_impossible_unless_they_are_asked_for(tmp_path, capsys):
+    cache = cut(make_cache(tmp_path, classes={"test": 5}), lambda index, _: index % 2)
+    (score,) = fsar.evaluate(None, cache, method="clip-freeze", episodes=2, progress=True)
+    assert (score.shots, score.one_recording) == (1, False)
+    assert "there is no 5-shot score" in capsys.readouterr().err
+    assert len(fsar.compare("clip-freeze", "clip-zero-shot", cache, episodes=2)) == 1
+    with pytest.raises(fsar.FsarError, match="come from 2 recordings"):
+        fsar.evaluate(None, cache, method="clip-freeze", shots=(1, 5))
 
 
 def test_classes_cut_from_a_file_each_can_train_but_get_no_score(tmp_path):
@@ -96,7 +124,9 @@ def test_classes_that_share_their_files_are_scored_across_files_or_within_the_on
     assert fingerprint(cache, TrainingJob(cache, {}).plan.train) != alone
 
     cache = cut(make_cache(tmp_path / "one"), lambda *_: "all")
-    fsar.evaluate(None, cache, method="clip-freeze", shots=5, episodes=2, progress=True)
+    cache.manifest.rows[-1].path = "/long/another.mp4"
+    (score,) = fsar.evaluate(None, cache, method="clip-freeze", shots=5, episodes=2, progress=True)
+    assert score.to_json()["one_recording"]
     assert "holds for that recording only" in capsys.readouterr().err
 
 

@@ -1,22 +1,25 @@
-"""Find support clips that look like cuts or re-encodings of one recording, from their features."""
+"""Find clips that look like cuts or re-encodings of one recording, from their features."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.stores.groups import Link
 from fsar.stores.schema import LayerName
 
 NEAR = 0.6
 """Near copies are closer to each other than this share of their distance to any clip of another class."""
 _ROWS_AT_ONCE = 256
+_OTHERS = 512
+"""A class is compared with at most this many clips of other classes."""
 
 
-def looks(clip: VideoFeatures) -> list[Tensor]:
+def looks(clip: Mapping[str, Mapping[str, NDArray[Any]]]) -> list[Tensor]:
     """The clip's mean frame (D,) for each image encoder that was run."""
     arrays = {**clip.get(LayerName("clip"), {}), **clip.get(LayerName("appearance"), {})}
     frames = [arrays["frames"].astype(np.float32)] if "frames" in arrays else []
@@ -25,20 +28,27 @@ def looks(clip: VideoFeatures) -> list[Tensor]:
     return [normalize(torch.from_numpy(each), dim=-1).mean(0) for each in frames]
 
 
+def changes(frames: NDArray[Any]) -> Tensor:
+    """How a clip's frame features (T, D) vary around their mean, as a unit vector (T * D,).
+
+    This is stricter than `looks`: re-encodings share it, and separate takes in one scene do not.
+    """
+    features = normalize(torch.from_numpy(frames).float(), dim=-1)
+    return normalize((features - features.mean(0)).flatten(), dim=0)
+
+
 def near_copies(clips: Sequence[Sequence[Tensor]], labels: Sequence[int]) -> Iterator[Link]:
-    """Pairs within a class, given each clip's `looks`.
+    """Pairs within a class, given each clip's `looks` or `changes`.
 
     A ratio of distances does not depend on an encoder's scale. It also leaves apart the clips of one fixed
     camera that filmed every class, where the scene tells nothing of the class. Encoders are averaged
     geometrically.
     """
-    encoders, classes = (
-        [torch.stack(each).double() for each in zip(*clips, strict=True)],
-        torch.tensor(labels),
-    )
-    for label in set(labels) if encoders else ():
-        members = (classes == label).nonzero()[:, 0]
-        inside, outside = ([each[mask] for each in encoders] for mask in (classes == label, classes != label))
+    encoders, classes = [torch.stack(each) for each in zip(*clips, strict=True)], torch.tensor(labels)
+    for label in set(labels) if encoders and len(set(labels)) > 1 else ():
+        members, others = (classes == label).nonzero()[:, 0], (classes != label).nonzero()[:, 0]
+        others = others[:: 1 + len(others) // _OTHERS]
+        inside, outside = ([each[chosen].double() for each in encoders] for chosen in (members, others))
         parts = torch.split(torch.arange(len(members)), _ROWS_AT_ONCE)
         nearest = torch.cat([_distances(inside, part, outside).amin(1) for part in parts])
         for part in parts:
