@@ -5,12 +5,13 @@ mark's checksum, so a file that was edited afterwards is treated as the user's o
 """
 
 import hashlib
+import os
 import re
 import shutil
 import zlib
 from pathlib import Path
 
-from fsar.errors import UsageError
+from fsar.errors import FsarError, UsageError
 from fsar.files import replacing
 
 _PREFIX, _DIGITS = "Written by fsar with checksum ", 16
@@ -33,14 +34,23 @@ def write_output(target: Path, content: bytes) -> None:
 
 def require_replaceable(target: Path) -> None:
     """Refuse a file that `write_output` would refuse. Call it before long work."""
-    if target.exists() and not (target.is_file() and (not target.stat().st_size or _is_output(target))):
+    if not is_replaceable(target):
         raise UsageError(
             f"{target} exists, and fsar replaces only a file that it wrote and that is unchanged since. "
             "Choose another name, or move or delete that file."
         )
 
 
-def _is_output(path: Path) -> bool:
+def require_writable(target: Path) -> None:
+    """Refuse a file whose folder cannot be written to. Call it before long work."""
+    folder = next(each for each in target.resolve().parents if each.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise FsarError(f"Cannot write {target}: {folder} is not a writable folder. Choose another place.")
+
+
+def is_replaceable(path: Path) -> bool:
+    if not (path.is_file() and path.stat().st_size):
+        return path.is_file() or not path.exists()
     with path.open("rb") as file:
         start = file.read(_SEARCHED_BYTES)
         file.seek(max(path.stat().st_size - _SEARCHED_BYTES, 0))

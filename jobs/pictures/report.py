@@ -5,6 +5,7 @@ import io
 from collections.abc import Sequence
 from functools import lru_cache
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -21,12 +22,12 @@ from fsar.jobs.pictures.episode import ATTENTION_COLOURS
 from fsar.jobs.pictures.mistakes import EPISODES
 from fsar.jobs.pictures.reported_runs import ReportedRun, collect_runs
 from fsar.jobs.pictures.score_tables import confusion_percent, group_scores, most_confused_pairs
-from fsar.outputs import MARK, require_replaceable, write_output
+from fsar.outputs import MARK, is_replaceable, require_replaceable, require_writable, write_output
 from fsar.pipeline.video.clip import Pixels
 from fsar.progress import say
 from fsar.stores.cache import Cache
 from fsar.train.evaluation.results import percent
-from fsar.train.runs import Run
+from fsar.train.runs import Run, open_runs
 from fsar.train.settings.methods import MethodChoice
 
 
@@ -39,6 +40,7 @@ def report(
 ) -> Path:
     """Write the page, by default as report.html in the first run's folder, and return its path.
 
+    A report.html there that was edited, or that fsar 0.1.0 wrote, is kept under another name.
     `cache` replaces the runs' own caches. If it has other test videos, the runs are scored on those.
     `method` names the heads that are your own. Without it, their runs show only scores and curves.
     """
@@ -48,15 +50,23 @@ def report(
     if path:
         require_replaceable(path)
     methods = [method] if isinstance(method, str) or not isinstance(method, Sequence) else method
-    entries = collect_runs([runs] if isinstance(runs, Run | str | Path) else runs, cache, methods)
+    opened = open_runs([runs] if isinstance(runs, Run | str | Path) else runs, methods)
+    if not opened:
+        raise UsageError("There is nothing to report on. Name at least one run folder.")
+    path = path or opened[0].path / "report.html"
+    require_writable(path)
+    entries = collect_runs(opened, cache)
     left_out: dict[str, list[ReportedRun]] = {}
     for entry in entries:
         for reason in entry.left_out:
             left_out.setdefault(reason, []).append(entry)
     for reason, sharing in left_out.items():
         say(f"Left out for {', '.join(entry.name for entry in sharing)}: {reason}")
-    path = path or entries[0].run.path / "report.html"
-    write_output(path, _render(entries, left_out).encode(errors="replace"))
+    page = _render(entries, left_out).encode(errors="replace")
+    if out is None and not is_replaceable(path):
+        kept = next(name for n in count(1) if not (name := path.with_stem(f"report-old-{n}")).exists())
+        say(f"The earlier {path.name} may hold your edits, so it is kept as {path.rename(kept)}.")
+    write_output(path, page)
     return path
 
 

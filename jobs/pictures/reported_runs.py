@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from string import ascii_uppercase
 
-from fsar.errors import CacheError, FsarError, UsageError
+from fsar.errors import CacheError, FsarError
 from fsar.jobs.pictures.episode import ShownEpisode, first_episode
 from fsar.jobs.pictures.frames import Frames, frames_of
 from fsar.jobs.pictures.mistakes import Mistake, confident_mistakes
@@ -19,8 +19,7 @@ from fsar.train.evaluation.results import Score
 from fsar.train.fit.plan import WAYS, fingerprint
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model
-from fsar.train.runs import RESULTS, WEIGHTS, Run, open_runs
-from fsar.train.settings.methods import MethodChoice
+from fsar.train.runs import RESULTS, WEIGHTS, Run
 
 _COLOURS = "#2563eb #d9570b #0f8a5f #9333ea #d6285b #0e7f96 #a16207 #4f46a5 #5c7f12 #64748b"
 
@@ -44,15 +43,9 @@ class ReportedRun:
     """What the page lacks for this run, and why."""
 
 
-def collect_runs(
-    runs: Sequence[Run | str | Path],
-    other_cache: Cache | str | Path | None,
-    methods: Sequence[MethodChoice] = (),
-) -> list[ReportedRun]:
+def collect_runs(runs: Sequence[Run], other_cache: Cache | str | Path | None) -> list[ReportedRun]:
     """An entry for each distinct run. Each is shown on its own cache, unless `other_cache` is given."""
-    if not runs:
-        raise UsageError("There is nothing to report on. Name at least one run folder.")
-    distinct = {run.path.resolve(): run for run in open_runs(runs, methods)}
+    distinct = {run.path.resolve(): run for run in runs}
     given = None if other_cache is None else opened(other_cache)
     own_cache, frames_at = (
         cache(open_cache),
@@ -91,8 +84,7 @@ def _add_from_cache(
     model = Model.trained(store, entry.run, Machine.pick(MachineSettings(device="cpu", precision="float32")))
     pool = pool_of(store, "test", model.layers.values())
     if rescore and entry.run.finished and (data := fingerprint(store, pool)) != entry.videos_hash:
-        shots = (1, 5) if pool.most_shots >= 5 else (1,)
-        entry.scores = evaluate(entry.run, store, ways=_ways(pool), shots=shots, progress=True)
+        entry.scores = evaluate(entry.run, store, ways=_ways(pool), progress=True)
         entry.videos_hash, entry.source = data, _describe_source(store.dataset, str(store.location))
     if not entry.scores:  # the test classes are not looked at before the final score
         val, train = (pool_of(store, split, model.layers.values()) for split in ("val", "train"))

@@ -148,7 +148,7 @@ def test_only_runs_on_the_same_videos_stand_together(cache, trokens, tmp_path):
         run_of(other, tmp_path / "a/run", "clip-freeze"),
         run_of(cache, tmp_path / "b/run", "clip-freeze"),
     ]
-    sets = group_scores(collect_runs([*runs, trokens.path], None))
+    sets = group_scores(collect_runs([*runs, open_run(trokens.path)], None))
     assert [[entry.name for entry, _ in task.scored] for (task,) in sets] == [["trokens", "b/run"], ["a/run"]]
 
 
@@ -234,3 +234,19 @@ def test_refusals_write_nothing(trokens, tmp_path):
     assert "is not a run" in fsar("report", trokens.path, tmp_path, *out, status=1).stderr
     assert "no fsar cache" in fsar("report", trokens.path, "--cache", tmp_path, *out, status=1).stderr
     assert not any(tmp_path.iterdir())
+
+
+def test_an_unmarked_report_in_the_run_folder_is_kept_under_another_name(cache, tmp_path):
+    run = run_of(cache, tmp_path / "run", "clip-zero-shot")
+    for text in ("of the release", "with my remarks"):
+        (run.path / "report.html").write_text(text)
+        assert "report-old-" in fsar("report", run.path).stderr
+    assert Page(report(run)).sections >= SCORES
+    kept = [path.read_text() for path in sorted(run.path.glob("report-*"))]
+    assert kept == ["of the release", "with my remarks"]
+
+
+def test_a_place_that_cannot_be_written_is_refused_before_any_scoring(trokens, monkeypatch):
+    monkeypatch.setattr("fsar.jobs.pictures.report.collect_runs", None)
+    out = trokens.path / "run.json" / "page.html"
+    assert "not a writable folder" in fsar("report", trokens.path, "-o", out, status=1).stderr
