@@ -12,6 +12,7 @@ import linecache
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import copy
 from dataclasses import is_dataclass
 from functools import cache, cached_property, partial
 from importlib.util import find_spec, resolve_name
@@ -235,7 +236,8 @@ def _assignments(parent: ast.AST, name: str) -> Iterator[ast.stmt]:
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
                 if (alias.asname or alias.name).partition(".")[0] in (name, "*"):
-                    yield type(node)(**vars(node) | {"names": [alias]})
+                    (alone := copy(node)).names = [alias]
+                    yield alone
         elif not isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             yield from _assignments(node, name)
 

@@ -19,7 +19,7 @@ _OTHERS = 512
 """A class is compared with at most this many clips of other classes."""
 
 
-def looks(clip: Mapping[str, Mapping[str, NDArray[Any]]]) -> list[Tensor]:
+def looks(clip: Mapping[LayerName, Mapping[str, NDArray[Any]]]) -> list[Tensor]:
     """The clip's mean frame (D,) for each image encoder that was run."""
     arrays = {**clip.get(LayerName("clip"), {}), **clip.get(LayerName("appearance"), {})}
     frames = [arrays["frames"].astype(np.float32)] if "frames" in arrays else []
