@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fsar.stores.cache import Cache
-from fsar.stores.groups import OWN_DATA, recordings
+from fsar.stores.groups import OWN_DATA, Link, recordings
 from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.data.episodes import EpisodePool, Indices
@@ -39,10 +40,15 @@ def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = 
     pool = EpisodePool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
     if cache.dataset not in OWN_DATA:
         return pool
-    compared = pool.rows if split != "train" and "clip" in usual else ()
-    clips = [[changes(cache.read("clip", "frames", [row])[0])] for row in compared]
-    groups = recordings(rows_of(cache, pool), by_file=by_file, also=near_copies(clips, pool.labels.tolist()))
+    copies = _re_encodings(cache, tuple(pool.rows.tolist())) if split != "train" and "clip" in usual else ()
+    groups = recordings(rows_of(cache, pool), by_file=by_file, also=copies)
     return replace(pool, groups=np.array(groups, np.int64))
+
+
+@lru_cache(maxsize=8)  # A sweep asks for the same pools for each of its cells.
+def _re_encodings(cache: Cache, rows: tuple[int, ...]) -> list[Link]:
+    clips = [[changes(cache.read("clip", "frames", [row])[0])] for row in rows]
+    return list(near_copies(clips, cache.labels[list(rows)].tolist()))
 
 
 def rows_of(cache: Cache, pool: EpisodePool) -> list[Row]:

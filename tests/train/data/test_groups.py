@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import fsar
+from fsar.stores.cache import open_cache
 from fsar.train.data.episodes import EpisodePool, draw_episodes
 from fsar.train.data.loader import pool_of
 from fsar.train.fit.plan import fingerprint
@@ -91,7 +92,7 @@ def test_re_encoded_copies_are_one_recording_and_takes_in_one_scene_are_not(tmp_
 
     monkeypatch.setattr(cache, "read", in_a_scene_for_each_class)
     assert not pool_of(cache, "test", []).grouped
-    monkeypatch.setattr(cache, "read", in_pairs)
+    monkeypatch.setattr(cache := open_cache(tmp_path), "read", in_pairs)
     assert pool_of(cache, "test", []).groups.tolist() == [row // 2 * 2 for row in range(20)]
 
 
