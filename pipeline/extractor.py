@@ -132,7 +132,7 @@ class Extractor:
 
         @cache
         def frames(work: _Work) -> Tensor:
-            return self._transfers.upload(work.views[view].pictures(work.request.clip)).permute(0, 3, 1, 2)
+            return self._transfers.upload(work.views[view].images(work.request.clip)).permute(0, 3, 1, 2)
 
         clustered = [] if view else clustered
         for kinds in dict.fromkeys(
@@ -188,7 +188,7 @@ class Extractor:
             for work in batch
         ]
         clips = [work.request.clip for work in batch]
-        queries = [each.queries(clip.keyframes) for each, clip in zip(points, clips, strict=True)]
+        queries = [each.queries(clip.cached_indices) for each, clip in zip(points, clips, strict=True)]
         tracks = self.tracker.track([clip.frames for clip in clips], queries)
         for work, tracked in zip(batch, zip(points, tracks, strict=True), strict=True):
             work.tracked = tracked
@@ -210,7 +210,7 @@ class Extractor:
         if layer in work.results:
             return {name: wait() for name, wait in work.results[layer].items()}
         clip = work.request.clip
-        frames = replace(work.views[layer.view], frames=np.arange(len(clip.frames))).pictures(clip)
+        frames = replace(work.views[layer.view], frames=np.arange(len(clip.frames))).images(clip)
         (arrays,) = self._encode([layer.kind], [torch.from_numpy(frames).permute(0, 3, 1, 2)])
         return {name: arrays[name].numpy() for name in self._arrays(layer.kind)}
 

@@ -30,9 +30,9 @@ class View:
         """Draw a view, seeded only by the video's id and `number`. View 0 has no augmentation."""
         count, height, width, _ = clip.frames.shape
         if number == 0:
-            return cls(frames=clip.keyframes, box=(0, 0, width, height))
+            return cls(frames=clip.cached_indices, box=(0, 0, width, height))
         rng = np.random.default_rng([number, *hashlib.sha256(video_id.encode(errors="replace")).digest()])
-        edges = np.linspace(0, count, len(clip.keyframes) + 1).round().astype(np.int64)
+        edges = np.linspace(0, count, len(clip.cached_indices) + 1).round().astype(np.int64)
         crop_width, crop_height = (
             max(round(side * rng.uniform(_SMALLEST_SIDE, 1)), 1) for side in (width, height)
         )
@@ -45,7 +45,7 @@ class View:
             colour=(brightness, contrast, saturation),
         )
 
-    def pictures(self, clip: DecodedClip) -> Pixels:
+    def images(self, clip: DecodedClip) -> Pixels:
         """Return the view's frames (T, H, W, 3)."""
         left, top, width, height = self.box
         cropped = clip.frames[self.frames, top : top + height, left : left + width]

@@ -71,4 +71,4 @@ def frames_of(cache: Cache, row: int, layer: str) -> Frames:
         clip = decode(source, fps=settings["fps"], frames=settings["frames"], decoder=settings["decoder"])
     except FsarError as error:
         return Frames(np.full((settings["frames"], 1, 1, 3), _BLANK_COLOUR, np.uint8), problem=str(error))
-    return Frames(clip.frames[clip.keyframes], clip.times[clip.keyframes])
+    return Frames(clip.frames[clip.cached_indices], clip.times[clip.cached_indices])

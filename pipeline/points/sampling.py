@@ -21,9 +21,9 @@ class Points:
     cluster: NDArray[np.int16]
     """(M,) the cluster of each point. The largest cluster is number 0."""
 
-    def queries(self, keyframes: NDArray[np.int64]) -> NDArray[np.float32]:
+    def queries(self, cached_indices: NDArray[np.int64]) -> NDArray[np.float32]:
         """Return a tracker's queries (M, 3) as (frame, x, y), given the indices of the cached frames."""
-        return np.column_stack([keyframes[self.frame], self.xy]).astype(np.float32)
+        return np.column_stack([cached_indices[self.frame], self.xy]).astype(np.float32)
 
 
 def semantic_points(clusters: NDArray[Any], count: int, seeding: str) -> Points:

@@ -32,7 +32,7 @@ class DecodedClip:
     """(F, H, W, 3) upright RGB: the frames to track. T ≤ F ≤ 128, and neither side is over 640."""
     times: Seconds
     """(F,) seconds from the video's first frame. A repeated frame repeats its time."""
-    keyframes: Indices
+    cached_indices: Indices
     """(T,) indices into `frames`, evenly spaced from the first to the last: the frames that are cached."""
     size: tuple[int, int]
     """Width and height of the upright original."""

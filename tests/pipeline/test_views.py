@@ -25,7 +25,7 @@ def test_tracks_move_with_the_pictures(dot):
     hidden = 0
     for view in views:
         assert (np.diff(view.frames) > 0).all()
-        for picture, xy, visible in zip(view.pictures(clip), *view.tracks(clip, tracks), strict=True):
+        for picture, xy, visible in zip(view.images(clip), *view.tracks(clip, tracks), strict=True):
             where = np.argwhere(picture[..., 0] > 60)
             assert len(where) == visible[0]
             hidden += not visible[0]
@@ -41,7 +41,7 @@ def test_tracks_move_with_the_pictures(dot):
 def test_view_zero_is_the_clip_and_flips_need_leave(dot):
     clip, _ = dot
     np.testing.assert_array_equal(
-        View.draw(clip, "a", 0, flippable=True).pictures(clip), clip.frames[clip.keyframes]
+        View.draw(clip, "a", 0, flippable=True).images(clip), clip.frames[clip.cached_indices]
     )
     assert not any(View.draw(clip, "a", number, flippable=False).flip for number in range(1, 30))
 
@@ -50,7 +50,7 @@ def test_colour_factors():
     clip = DecodedClip.of(np.full((8, 2, 2, 3), (200, 100, 0), np.uint8), np.arange(8.0), (2, 2))
 
     def coloured(*factors):
-        return View(frames=clip.keyframes, box=(0, 0, 2, 2), colour=factors).pictures(clip)[0, 0, 0]
+        return View(frames=clip.cached_indices, box=(0, 0, 2, 2), colour=factors).images(clip)[0, 0, 0]
 
     grey = 0.299 * 200 + 0.587 * 100
     np.testing.assert_allclose(coloured(0.5, 1, 1), (100, 50, 0), atol=1)

@@ -60,9 +60,9 @@ def test_any_timestamps_give_8_to_128_frames_in_order(gaps, share, length):
     assert times[frames[-1]] <= start + length
 
 
-def test_keyframes_run_from_first_to_last():
+def test_cached_indices_run_from_first_to_last():
     clip = DecodedClip.of(np.zeros((30, 2, 2, 3), np.uint8), np.arange(30.0), (2, 2))
-    assert clip.keyframes.tolist() == [0, 4, 8, 12, 17, 21, 25, 29]
+    assert clip.cached_indices.tolist() == [0, 4, 8, 12, 17, 21, 25, 29]
 
 
 def test_only_large_frames_are_scaled():

@@ -145,11 +145,11 @@ class Fused(ClipHead):
     def _cue_logits(self, episodes: Similarities) -> Tensor:
         found = evidence(episodes, mirror=self.settings.mirror)
         weights = self.cue_weights(found) * self.used * (WEIGHT_PACE * self.log_factors[:-1]).exp()
-        return (found.queries * (weights * adapt(found, weights))[:, None, None]).sum(-1)
+        return torch.einsum("eqnc,ec->eqn", found.queries, weights * adapt(found, weights))
 
     def _learned_distances(self, prototypes: Embedding, query: Embedding) -> Tensor:
         weight = self.in_run * LEARNED_WEIGHT * (WEIGHT_PACE * self.log_factors[-1]).exp()
-        return torch.mul(weight, mvfa(self._learned_matches(prototypes, query).values()))
+        return weight * mvfa(self._learned_matches(prototypes, query).values())
 
     def _learned_matches(self, prototypes: Embedding, query: Embedding) -> dict[str, Match]:
         alpha, matches = self.settings.matched(), {}
