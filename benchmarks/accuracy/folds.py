@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 
 from fsar.errors import FsarError
 from fsar.progress import Reporter
+from fsar.stores.cache import Cache
 from fsar.train.data.episodes import EpisodePool, derive_seed
+from fsar.train.data.layer_choice import Layers
 from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.evaluate import Protocol
 from fsar.train.evaluation.scoring import embed, score_episodes
@@ -24,9 +26,9 @@ from fsar.train.runs import hold_run
 MOST_FOLDS = 3
 
 
-def seen_pool(job: TrainingJob) -> EpisodePool:
+def seen_pool(cache: Cache, layers: Layers) -> EpisodePool:
     """The training and validation videos together."""
-    pools = [pool_of(job.cache, split, job.layers.values()) for split in ("train", "val")]
+    pools = [pool_of(cache, split, layers.values()) for split in ("train", "val")]
     videos = [
         (pool.classes[label], name, row)
         for pool in pools
@@ -51,7 +53,7 @@ def folds(pool: EpisodePool, ways: int, seed: int) -> Iterator[tuple[EpisodePool
 
 def class_accuracies(job: TrainingJob, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
     """Each class's accuracy in percent while it is held out: (pairs of ways and shots, classes)."""
-    pool, seed = seen_pool(job), job.settings.training.seed
+    pool, seed = seen_pool(job.cache, job.layers), job.settings.training.seed
     pairs = list(product(protocol.ways, protocol.shots))
     accuracies = np.zeros((len(pairs), len(pool.classes)))
     for train, held_out in folds(pool, max(protocol.ways), seed):

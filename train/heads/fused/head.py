@@ -21,7 +21,7 @@ from fsar.train.heads.fused.evidence import CUES, KERNEL_WIDTHS, evidence
 from fsar.train.heads.fused.learned import LearnedCue, LearnedSettings
 from fsar.train.heads.fused.similarities import COMPARED, Similarities, SimilarityTable
 from fsar.train.heads.fused.version1.head import FusedVersion1
-from fsar.train.heads.fused.weighting import CueWeights, adapt
+from fsar.train.heads.fused.weighting import CueWeights, adapted_logits
 from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, mvfa, unit
 from fsar.train.parts.precision import full_precision
 
@@ -145,7 +145,7 @@ class Fused(ClipHead):
     def _cue_logits(self, episodes: Similarities) -> Tensor:
         found = evidence(episodes, mirror=self.settings.mirror)
         weights = self.cue_weights(found) * self.used * (WEIGHT_PACE * self.log_factors[:-1]).exp()
-        return torch.einsum("eqnc,ec->eqn", found.queries, weights * adapt(found, weights))
+        return adapted_logits(found, weights)
 
     def _learned_distances(self, prototypes: Embedding, query: Embedding) -> Tensor:
         weight = self.in_run * LEARNED_WEIGHT * (WEIGHT_PACE * self.log_factors[-1]).exp()

@@ -35,6 +35,11 @@ class CueWeights(nn.Module):
         return torch.cat([weights[:, :-1], trust * weights[:, -1:]], 1)
 
 
+def adapted_logits(found: Evidence, weights: Tensor) -> Tensor:
+    """The sum (E, Q, N) of the evidence, under the `weights` (E, cues) as the supports adapt them."""
+    return (found.queries * (weights * adapt(found, weights))[:, None, None]).sum(-1)
+
+
 @torch.no_grad()
 def adapt(found: Evidence, weights: Tensor) -> Tensor:
     """The factors (E, cues) on the weights that best classify the held-out supports, by Gauss–Newton."""
