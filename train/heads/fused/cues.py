@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from fsar.train.heads.base import Embedding, Features
 from fsar.train.heads.fused.foreground import along_tracks, foreground
-from fsar.train.heads.fused.motion_signature import Steps, repace, speed_signature
+from fsar.train.heads.fused.motion_signature import JITTER, Steps, repace, speed_signature
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import pairs
@@ -28,19 +28,34 @@ def cue_vectors(features: Features, frames: Tensor) -> Embedding:
 def _patch_cues(features: Features, frames: Tensor) -> Embedding:
     patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
     steps = Steps.of(tracks, visible)
-    steps = steps.less(steps.camera())
+    camera = steps.camera()
+    steps = steps.less(camera)
     weights, tokens = foreground(features, steps), patches.flatten(2, 3).float()
     actor, scene = (weights[:, :, None] @ tokens)[:, :, 0], tokens.mean((1, 2))
     on_actor = along_tracks(weights.view(*patches.shape[:4], 1), tracks, visible)
     power = torch.linalg.vector_norm(tokens, dim=-1).square().mean((1, 2))
+    speeds = unit(speed_signature(steps, on_actor).mean(1)), camera_speed(steps, camera)
     return {
         "dino": unit(actor.sum(1)),
         "change": unit(torch.cat([change(unit(actor)), change(frames)], -1).flatten(1)),
-        "speed": unit(speed_signature(steps, on_actor).mean(1)),
+        "speed": unit(torch.cat(speeds, -1)),
         "scene": unit(scene),
         # The share of the patches' power that is variance. It is the unit for distances under this encoder.
         "spread": 1 - scene.square().sum(-1) / power.clamp_min(1e-12),
     }
+
+
+def camera_speed(steps: Steps, camera: Tensor) -> Tensor:
+    """How fast the whole picture moves sideways, down, up, nearer and away, or that it is still: (V, 6).
+
+    A hand-held camera follows the action, and sometimes its motion is the action.
+    """
+    middle = (steps.seen * steps.places).sum(2, keepdim=True) / steps.seen.sum(2, keepdim=True).clamp_min(1)
+    offsets = steps.seen * (steps.places - middle)
+    zoom = (offsets * steps.moves).sum((2, 3)) / offsets.square().sum((2, 3)).clamp_min(JITTER)
+    x, y = camera[:, :, 0].unbind(-1)
+    speeds = torch.stack([x.abs(), y, -y, zoom, -zoom, torch.full_like(x, JITTER)], -1)
+    return unit(speeds.clamp_min(0).mean(1).sqrt())
 
 
 def change(frames: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ CUES = (*KERNEL_WIDTHS, "names")
 CENTRED = ("clip", "dino", "change", "speed")
 """These are measured from the supports' mean, which removes what all clips share and the encoder's scale."""
 RIDGE = 0.5
-NAME_OFFSET = 0.2
+NAME_OFFSET = 0.35
 """The share of its own supports' fit that a name must beat. An encoder knows some names better."""
 MIRROR_PRIOR = 0.5
 """Keeps a pair or two of supports that face the same way by chance from ending the mirroring."""
@@ -125,12 +125,23 @@ def _name_evidence(names: NameFits, in_class: Tensor, variety: Tensor) -> tuple[
     """
     ways = in_class.shape[2]
     apart = (1 - 2 * names.alike.mean(2) + names.alike.mean((1, 2))[:, None]).clamp_min(EPSILON)
-    centre = in_class.mean(2)[:, None] @ names.supports
     scale = 5 * (apart * variety[:, None]).rsqrt()[:, None]
-    supports, queries = (
-        scale * ((x - centre) - (x - centre).mean(2, keepdim=True)) for x in (names.supports, names.queries)
-    )
+    supports, queries = (scale * (x - x.mean(2, keepdim=True)) for x in (names.supports, names.queries))
+    centre = _shrunk_mean(supports, in_class.mean(2)[:, None])
+    supports, queries = supports - centre, queries - centre
     own, unbiased = (in_class * supports).sum(1, keepdim=True), ways / max(ways - 1, 1)
     meaning = (unbiased * apart.mean(1) / names.wording.mean(1).clamp_min(EPSILON)).log().clamp(-3, 1)
     traits = torch.stack([torch.ones_like(meaning), unbiased * own.mean((1, 2)), meaning], 1)
     return queries - NAME_OFFSET * own, supports, traits
+
+
+def _shrunk_mean(fits: Tensor, share: Tensor) -> Tensor:
+    """The mean (E, 1, N) of the supports' fits, shrunk towards 0 as far as it may be due to chance.
+
+    One place favours the same names in every clip, which must be removed. A few varied clips only seem to.
+    """
+    mean = share @ fits
+    signal, noise = (
+        x.mean(2, keepdim=True) for x in (mean.square(), share.square() @ (fits - mean).square())
+    )
+    return mean * signal / (signal + noise + EPSILON)

@@ -8,13 +8,15 @@ from torch import Tensor, nn
 
 from fsar.train.heads.fused.evidence import CUES, Evidence
 
+MIN_WEIGHT = 2.0
+"""No trait switches a cue off, since `adapt` could not bring it back where the trait misleads."""
 PRIOR_STD = 0.45
 """The deviation of the prior on the logarithm of the factor by which `adapt` changes a weight."""
 NEWTON_STEPS = 6
 
 
 class CueWeights(nn.Module):
-    """A cue's weight is exp(linear) in the episode's traits, and the names' is also gated by theirs.
+    """A cue's weight is `MIN_WEIGHT` + exp(linear) in the episode's traits. The names' is gated by theirs.
 
     The coefficients are in weights.json. They are buffers, so a run keeps those that it was trained with.
     """
@@ -30,7 +32,7 @@ class CueWeights(nn.Module):
 
     def forward(self, found: Evidence) -> Tensor:
         """(E, cues)."""
-        weights = (found.traits @ self.cues.T).exp()
+        weights = MIN_WEIGHT + (found.traits @ self.cues.T).exp()
         trust = (found.name_traits @ self.trust).sigmoid()[:, None]
         return torch.cat([weights[:, :-1], trust * weights[:, -1:]], 1)
 
