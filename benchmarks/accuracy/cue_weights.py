@@ -27,8 +27,8 @@ WAYS, SHOTS = 5, (1, 5)
 SLOPE_DECAY, SPREAD_DECAY = 1e-4, 1e-3
 """Penalties on how much a weight depends on the traits, and on how much the cues' weights differ."""
 NOTE = (
-    f"{WAYS}-way accuracy, at {SHOTS[0]} / {SHOTS[1]} shots, on the classes that are fitted on. Left out: with "
-    "weights that are fitted without that data set. Generated data sets are left out together."
+    f"{WAYS}-way accuracy, at {SHOTS[0]} / {SHOTS[1]} shots, on the classes that are fitted on. Left out: "
+    "with weights that are fitted without that data set. Generated data sets are left out together."
 )
 
 Batch = tuple[Evidence, float]

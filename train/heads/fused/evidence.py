@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fsar.train.heads.fused.similarities import COMPARED, NameFits, Similarities
 
-KERNEL_WIDTHS = {"clip": 2.0, "dino": 2.0, "change": 2.0, "speed": 2.0, "path": 0.25, "gait": 0.03}
+KERNEL_WIDTHS = {"clip": 2.0, "dino": 2.0, "change": 2.0, "speed": 2.0, "path": 0.25, "gait": 0.02}
 """A cue's kernel is exp((cosine − 1) / width). Under a narrow one, only a close match counts."""
 CUES = (*KERNEL_WIDTHS, "names")
 CENTRED = ("clip", "dino", "change", "speed")

@@ -39,7 +39,7 @@ class CueWeights(nn.Module):
 
 def adapted_logits(found: Evidence, weights: Tensor) -> Tensor:
     """The sum (E, Q, N) of the evidence, under the `weights` (E, cues) as the supports adapt them."""
-    return (found.queries * (weights * adapt(found, weights))[:, None, None]).sum(-1)
+    return torch.einsum("eqnc,ec->eqn", found.queries, weights * adapt(found, weights))
 
 
 @torch.no_grad()

@@ -66,6 +66,18 @@ def test_classes_that_differ_only_in_direction_are_told_apart():
     assert accuracy(untrained(path_cue=False), features, labels, shots=4, ways=2) > 0.9
 
 
+@pytest.mark.parametrize(
+    "move", [lambda places: 0.05 * places, lambda places: torch.tensor([0, 0.05])], ids=["zoom", "tilt"]
+)
+def test_the_speed_cue_tells_how_the_camera_moves(move):
+    labels = torch.arange(40) % 2
+    features = videos(torch.zeros_like(labels))
+    places, times = features["tracks"] - 0.5, (2 * labels - 1)[:, None] * torch.arange(8)
+    features["tracks"] = places + times[..., None, None] * move(places)
+    head = untrained(**{f"{cue}_cue": False for cue in ("clip", "dino", "change", "path", "gait")})
+    assert accuracy(head, features, labels, shots=1, ways=2) == 1
+
+
 def test_the_padding_of_a_short_clip_changes_no_cue():
     flow = videos(LABELS)["flow"]
     padded = torch.cat([flow, torch.zeros_like(flow)], 1)
