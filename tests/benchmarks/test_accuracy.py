@@ -57,13 +57,14 @@ def test_names_that_fit_help_and_identical_ones_count_for_nothing(tmp_path):
     assert found["unrelated words", "5"] == found["none", "5"]
 
 
-def test_it_compares_rows_without_reading_a_test_video(tmp_path, monkeypatch):
+def test_it_compares_rows_without_embedding_a_test_video(tmp_path, monkeypatch):
     cache = make_cache(tmp_path / "cache", classes={"train": 4, "val": 2, "test": 3}, clips=4)
     (tmp_path / "rows.toml").write_text(SWEEP)
     read, original = set(), Cache.read
 
     def recording(self, layer, array, rows, **more):
-        read.update(rows.tolist())
+        if array == "patches":  # a training job looks for copies among the frames of every split
+            read.update(rows.tolist())
         return original(self, layer, array, rows, **more)
 
     monkeypatch.setattr(Cache, "read", recording)

@@ -65,7 +65,7 @@ def random_features(seed=0):
     }
     features["video/tokens"] = features["patches"][:, ::2]
     text = (1 + looks[:, None] + 0.1 * torch.randn(WAYS, 3, WIDTH)).half()
-    gaits = torch.rand(WAYS, 1, 4, 4, 4, 8)[LABELS] + torch.rand(VIDEOS, 6, 4, 4, 4, 8)
+    gaits = (torch.rand(WAYS, 1, 4, 4, 4, 8)[LABELS] + torch.rand(VIDEOS, 6, 4, 4, 4, 8)) ** 8 / 100
     return features | {"flow": (0.01 * gaits).half()}, text
 
 
