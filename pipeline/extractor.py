@@ -1,4 +1,4 @@
-"""Decoded clips in, the cache's arrays out. Each model is loaded once, when it is first needed."""
+"""Compute the cache's arrays from decoded clips. Each model is loaded once, when it is first needed."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -38,13 +38,15 @@ class DecodedRequest:
     source: Source
     clip: DecodedClip
     layers: Sequence[LayerName]
-    """What to compute, without variants."""
+    """The layers to compute, named without their variants."""
     patches: NDArray[np.float16] | None = None
-    """The video's patches where a cache has them in float16, which spares their encoder."""
+    """The video's float16 patches if they are cached already, so that their encoder need not run again."""
 
 
 @dataclass(eq=False)
-class _Work:
+class _VideoState:
+    """One video's request, and its results so far."""
+
     request: DecodedRequest
     views: dict[int, View]
     results: dict[LayerName, dict[str, Download]] = field(default_factory=dict)
@@ -71,30 +73,30 @@ class Extractor:
 
         def load() -> Encoder:
             encoder = encoder_type(self._settings)
-            encoder.load(*self._place(encoder))
+            encoder.load(*self._device_and_dtype(encoder))
             return encoder
 
-        return self._once(encoder_type, load)
+        return self._load_once(encoder_type, load)
 
-    def _place(self, encoder: Encoder) -> tuple[torch.device, torch.dtype]:
+    def _device_and_dtype(self, encoder: Encoder) -> tuple[torch.device, torch.dtype]:
         return (torch.device("cpu"), torch.float32) if encoder.all_frames else (self.device, self._dtype)
 
     @property
     def tracker(self) -> Tracker:
-        kind, settings = self.spec.tracker_type, self._settings
+        tracker_type, settings = self.spec.tracker_type, self._settings
 
         def load() -> Tracker:
-            weights = kind.find_weights(settings.tracker_weights)
-            return kind(
+            weights = tracker_type.find_weights(settings.tracker_weights)
+            return tracker_type(
                 weights,
                 device=str(self.device),
                 precision=settings.tracker_precision,
                 **self.spec.tracker_options,
             )
 
-        return self._once(kind, load)
+        return self._load_once(tracker_type, load)
 
-    def _once(self, key: object, load: Callable[[], _Model]) -> _Model:
+    def _load_once(self, key: object, load: Callable[[], _Model]) -> _Model:
         with self._loading:
             if key not in self._loaded:
                 self._loaded[key] = load()
@@ -102,59 +104,62 @@ class Extractor:
 
     @torch.inference_mode()
     def constant(self, name: str, classes: Sequence[str]) -> NDArray[Any]:
-        """`text` for the classes that these words describe, or CLIP's `tail`."""
+        """Compute the class names' embeddings (`text`), or the weights of CLIP's last blocks (`tail`)."""
         return self.encoder("clip").constant(name, classes).cpu().numpy()
 
     @torch.inference_mode()
     def start(self, requests: Sequence[DecodedRequest]) -> list[Callable[[], dict[LayerName, Arrays]]]:
-        """Do the device's part for a batch of videos. Several threads may, memory allowing.
+        """Run the models on a batch of videos. Several threads may call this at once, if memory allows.
 
-        Each video's function waits for its copies and does the rest on the CPU, in any thread, and may raise
-        `VideoError`. Only a tracker on the device makes this call wait for the device.
+        Return a function for each video, which waits for its results to be copied from the device and does
+        the remaining CPU work. It can run in any thread, and may raise `VideoError`. `start` itself waits
+        for the device only if the tracker runs there.
         """
-        batch = [_Work(request, self._views(request)) for request in requests]
-        moving = (
-            [work for work in batch if work.wants("motion")] if self._settings.tracks_from is None else []
+        batch = [_VideoState(request, self._views(request)) for request in requests]
+        to_track = (
+            [video for video in batch if video.wants("motion")] if self._settings.tracks_from is None else []
         )
-        clustered = moving if self._settings.clusters_patches else []
-        for view in sorted({view for work in batch for view in work.views}):
-            self._embed(batch, view, clustered)
-        if moving and self.tracker.on_device:
-            self._track(moving)
-        return [partial(self._finish, work) for work in batch]
+        to_cluster = to_track if self._settings.clusters_patches else []
+        for view in sorted({view for video in batch for view in video.views}):
+            self._embed(batch, view, to_cluster)
+        if to_track and self.tracker.on_device:
+            self._track(to_track)
+        return [partial(self._finish, video) for video in batch]
 
     def _views(self, request: DecodedRequest) -> dict[int, View]:
         numbers = {0, *(layer.view for layer in request.layers)}
         return {n: View.draw(request.clip, request.id, n, flippable=self.spec.flippable) for n in numbers}
 
-    def _embed(self, batch: list[_Work], view: int, clustered: list[_Work]) -> None:
-        """Run each encoder on one view of the videos that want it, and for view 0 the clustering."""
+    def _embed(self, batch: list[_VideoState], view: int, to_cluster: list[_VideoState]) -> None:
+        """Run each encoder on one view of the videos that need it. For view 0, also cluster the patches."""
 
         @cache
-        def frames(work: _Work) -> Tensor:
-            return self._transfers.upload(work.views[view].images(work.request.clip)).permute(0, 3, 1, 2)
+        def frames(video: _VideoState) -> Tensor:
+            return self._transfers.upload(video.views[view].images(video.request.clip)).permute(0, 3, 1, 2)
 
-        clustered = [] if view else clustered
+        to_cluster = [] if view else to_cluster
         for kinds in dict.fromkeys(
             each.kinds() for each in self.spec.encoders.values() if not each.all_frames
         ):
             layers = {LayerName(kind, view=view) for kind in kinds}
-            for_points = clustered if "appearance" in kinds else []
-            unseen = {work for work in for_points if work.request.patches is None}
-            wanting = [work for work in batch if work in unseen or layers & set(work.request.layers)]
-            found = self._encode(kinds, [frames(work) for work in wanting]) if wanting else []
-            encoded = dict(zip(wanting, found, strict=True))
-            if for_points:  # ahead of the other encoders, so that the device has work while points are placed
+            for_points = to_cluster if "appearance" in kinds else []
+            without_patches = {video for video in for_points if video.request.patches is None}
+            to_encode = [
+                video for video in batch if video in without_patches or layers & set(video.request.layers)
+            ]
+            found = self._encode(kinds, [frames(video) for video in to_encode]) if to_encode else []
+            encoded = dict(zip(to_encode, found, strict=True))
+            if for_points:  # first, so that the other encoders run while the CPU samples the points
                 self._cluster(for_points, encoded)
-            for work, arrays in encoded.items():
-                for layer in layers & set(work.request.layers):
-                    work.results[layer] = self._download(layer.kind, arrays)
+            for video, arrays in encoded.items():
+                for layer in layers & set(video.request.layers):
+                    video.results[layer] = self._download(layer.kind, arrays)
 
     def _encode(self, kinds: Sequence[str], videos: list[Tensor]) -> list[dict[str, Tensor]]:
-        """Each video's float16 arrays."""
+        """Run one encoder, and return each video's arrays in float16."""
         encoder = self.encoder(kinds[0])
-        _, dtype = self._place(encoder)
-        arrays = encoder.encode(torch.stack([encoder.prepare(video).to(dtype) for video in videos]))
+        _, dtype = self._device_and_dtype(encoder)
+        arrays = encoder.encode(torch.stack([encoder.prepare(frames).to(dtype) for frames in videos]))
         for name, array_spec in (each for kind in kinds for each in self._arrays(kind).items()):
             found = tuple(arrays[name].shape) if name in arrays else "nothing"
             if found != (len(videos), *array_spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
@@ -169,33 +174,35 @@ class Extractor:
             arrays = dict(zip(("patches", "scale"), quantise(arrays["patches"]), strict=True))
         return {name: self._transfers.download(arrays[name]) for name in self._arrays(kind)}
 
-    def _cluster(self, batch: list[_Work], encoded: dict[_Work, dict[str, Tensor]]) -> None:
-        """Always on the float16 patches, so that the points do not depend on how or when those are stored."""
+    def _cluster(self, batch: list[_VideoState], encoded: dict[_VideoState, dict[str, Tensor]]) -> None:
+        """Cluster the float16 patches, so that the points do not depend on how the patches are stored."""
         patches = [
-            encoded[work]["patches"]
-            if (cached := work.request.patches) is None
+            encoded[video]["patches"]
+            if (cached := video.request.patches) is None
             else self._transfers.upload(cached)
-            for work in batch
+            for video in batch
         ]
         found = cluster_patches(torch.stack(patches), self._settings.clusters, self._settings.clustering)
-        for work, clusters in zip(batch, found, strict=True):
-            work.clusters = self._transfers.download(clusters)
+        for video, clusters in zip(batch, found, strict=True):
+            video.clusters = self._transfers.download(clusters)
 
-    def _track(self, batch: list[_Work]) -> None:
+    def _track(self, batch: list[_VideoState]) -> None:
         count, seeding = self._settings.points, self._settings.seeding
         points = [
-            grid_points(count) if work.clusters is None else semantic_points(work.clusters(), count, seeding)
-            for work in batch
+            grid_points(count)
+            if video.clusters is None
+            else semantic_points(video.clusters(), count, seeding)
+            for video in batch
         ]
-        clips = [work.request.clip for work in batch]
+        clips = [video.request.clip for video in batch]
         queries = [each.queries(clip.cached_indices) for each, clip in zip(points, clips, strict=True)]
         tracks = self.tracker.track([clip.frames for clip in clips], queries)
-        for work, tracked in zip(batch, zip(points, tracks, strict=True), strict=True):
-            work.tracked = tracked
+        for video, tracked in zip(batch, zip(points, tracks, strict=True), strict=True):
+            video.tracked = tracked
 
-    def _finish(self, work: _Work) -> dict[LayerName, Arrays]:
-        request = work.request
-        results = {layer: self._result(work, layer) for layer in request.layers}
+    def _finish(self, video: _VideoState) -> dict[LayerName, Arrays]:
+        request = video.request
+        results = {layer: self._result(video, layer) for layer in request.layers}
         if not all(all_finite(value) for arrays in results.values() for value in arrays.values()):
             raise VideoError(
                 f"{request.source.path} gave features that are not finite. Check the weights, or try "
@@ -204,23 +211,23 @@ class Extractor:
         return results
 
     @torch.inference_mode()
-    def _result(self, work: _Work, layer: LayerName) -> Arrays:
+    def _result(self, video: _VideoState, layer: LayerName) -> Arrays:
         if layer.kind == "motion":
-            return self._motion(work, layer.view)
-        if layer in work.results:
-            return {name: wait() for name, wait in work.results[layer].items()}
-        clip = work.request.clip
-        frames = replace(work.views[layer.view], frames=np.arange(len(clip.frames))).images(clip)
+            return self._motion(video, layer.view)
+        if layer in video.results:
+            return {name: wait() for name, wait in video.results[layer].items()}
+        clip = video.request.clip
+        frames = replace(video.views[layer.view], frames=np.arange(len(clip.frames))).images(clip)
         (arrays,) = self._encode([layer.kind], [torch.from_numpy(frames).permute(0, 3, 1, 2)])
         return {name: arrays[name].numpy() for name in self._arrays(layer.kind)}
 
-    def _motion(self, work: _Work, view: int) -> Arrays:
-        clip = work.request.clip
+    def _motion(self, video: _VideoState, view: int) -> Arrays:
+        clip = video.request.clip
         if folder := self._settings.tracks_from:
             from fsar.pipeline.trackers.published import read_published
 
             # Trokens names Kinetics' tracks by the YouTube id, without the times that follow it in a file.
-            names = [work.request.source.stem, *([] if "/" in work.request.id else [work.request.id])]
+            names = [video.request.source.stem, *([] if "/" in video.request.id else [video.request.id])]
             files = [folder / f"{name}.pkl" for name in names]
             xy, visible, cluster = read_published(
                 next(filter(Path.exists, files), files[0]),
@@ -229,11 +236,11 @@ class Extractor:
                 rows=len(clip.frames) if view else self._settings.frames,
             )
             if view:
-                xy, visible = work.views[view].tracks(clip, Tracks(xy, visible))
+                xy, visible = video.views[view].tracks(clip, Tracks(xy, visible))
         else:
-            if work.tracked is None:
-                self._track([work])
-            assert work.tracked is not None
-            cluster = work.tracked[0].cluster
-            xy, visible = work.views[view].tracks(clip, work.tracked[1])
+            if video.tracked is None:
+                self._track([video])
+            assert video.tracked is not None
+            cluster = video.tracked[0].cluster
+            xy, visible = video.views[view].tracks(clip, video.tracked[1])
         return {"tracks": xy, "visible": visible, "cluster": cluster.astype(np.int16)}

@@ -1,4 +1,4 @@
-"""What each layer of the cache holds under given settings, and what it records of them."""
+"""Describe each layer of the cache for given settings: its arrays, and the settings that it records."""
 
 import json
 from collections.abc import Mapping
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class FeatureSpec:
-    """Settings, with the facts of the data set that also shape its features."""
+    """The feature settings, and the properties of the data set that also affect the features."""
 
     settings: FeatureSettings
     fps: float = 10.0
     flippable: bool = False
     encoder_types: tuple[type["Encoder"], ...] = ()
     tracker_type: type[Tracker] = Tracker  # type: ignore[type-abstract]
-    """These two follow from the settings. They are fields, so that users' classes travel to Ray workers."""
+    """Both types follow from the settings. They are fields so that users' classes are sent to Ray workers."""
 
     def __post_init__(self) -> None:
         if not self.encoder_types:
@@ -58,7 +58,7 @@ class FeatureSpec:
         ]
 
     def arrays(self, kind: str) -> dict[str, ArraySpec]:
-        """One video's arrays in a layer. No weights are downloaded for this."""
+        """Return the shape and type of one video's arrays in a layer. No weights are downloaded for this."""
         frames, points = self.settings.frames, self.settings.points
         if kind == "motion":
             return {
@@ -83,13 +83,13 @@ class FeatureSpec:
         return {name: ArraySpec(shape, "float16") for name, shape in shapes.items()}
 
     def record(self, layer: LayerName) -> dict[str, Any]:
-        """Every setting that affects a layer's values. This finds the weights, or says why it cannot."""
+        """Return every setting that affects a layer's values. Raise an error if the weights are missing."""
         settings = self.settings
         if layer.kind == "motion":
-            own = self._motion
+            own = self._motion_record
         else:
             encoder = self.encoders[layer.kind]
-            own = _users_class("encoder", type(encoder)) | encoder.layer_record(layer.kind)
+            own = _user_class_record("encoder", type(encoder)) | encoder.layer_record(layer.kind)
             own |= {} if encoder.all_frames else {"precision": settings.precision}
             own |= {"storage": settings.storage} if layer.kind == "appearance" else {}
         view = {"view": layer.view, "flips": self.flippable} if layer.view else {}
@@ -102,7 +102,7 @@ class FeatureSpec:
             ) from error
 
     @cached_property
-    def _motion(self) -> dict[str, Any]:
+    def _motion_record(self) -> dict[str, Any]:
         from fsar.pipeline.encoders.checkpoint import weights_digest
 
         settings = self.settings
@@ -111,7 +111,9 @@ class FeatureSpec:
             if not settings.tracks_from.is_dir():
                 raise FsarError(f"There is no folder {settings.tracks_from}. Check --tracks-from.")
             return {"tracker": "published", "folder": str(settings.tracks_from), **points}
-        record: dict[str, Any] = {"tracker": settings.tracker} | _users_class("tracker", self.tracker_type)
+        record: dict[str, Any] = {"tracker": settings.tracker} | _user_class_record(
+            "tracker", self.tracker_type
+        )
         record |= {f"tracker_{key}": value for key, value in self.tracker_options.items()}
         if weights := self.tracker_type.find_weights(settings.tracker_weights):
             record |= {"file": str(weights)} if settings.tracker_weights else {}
@@ -124,10 +126,10 @@ class FeatureSpec:
 
 
 def _encoder_types(settings: FeatureSettings) -> tuple[type["Encoder"], ...]:
-    """The default encoders and then the named ones, of which the last of each kind counts."""
+    """Return one encoder class for each kind. An `--encoder` replaces an earlier one of the same kind."""
     from fsar.pipeline.encoders.base import Encoder
 
-    usual = [
+    defaults = [
         each for name in ENCODERS if (each := find_class(name, ENCODERS, Encoder, "")).is_default(settings)
     ]
     named = [find_class(name, ENCODERS, Encoder, "--encoder") for name in settings.encoder]
@@ -138,18 +140,18 @@ def _encoder_types(settings: FeatureSettings) -> tuple[type["Encoder"], ...]:
                 f"Give {each.__name__} a `kind`, the name of its layer in small letters, such as 'depth'. "
                 "It cannot be motion, tokens, index, journal, lock or staged."
             )
-    return tuple({each.kind: each for each in (*usual, *named)}.values())
+    return tuple({each.kind: each for each in (*defaults, *named)}.values())
 
 
-def _users_class(role: str, kind: type) -> dict[str, str]:
-    """Other code gives other values. The name is only for messages: it is never imported."""
-    return {role: kind.__name__, "code": code} if (code := code_hash(kind)) else {}
+def _user_class_record(role: str, cls: type) -> dict[str, str]:
+    """Record the hash of a user's class. Its name is only for messages, and is never imported."""
+    return {role: cls.__name__, "code": code} if (code := code_hash(cls)) else {}
 
 
 def settings_of(layers: Mapping[str, Mapping[str, Any]], base: FeatureSettings) -> FeatureSettings:
-    """The settings that make the recorded `layers` (by kind) again.
+    """Return the settings that reproduce the recorded `layers`, which are keyed by kind.
 
-    `base` gives what they leave open, and a user's own encoders and tracker.
+    `base` gives the settings that they do not record, and a user's own encoders and tracker.
     """
     layers = {kind: {**IMPLIED, **layer} for kind, layer in layers.items()}
     built_in = {kind: layer for kind, layer in layers.items() if "encoder" not in layer}

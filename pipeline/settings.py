@@ -34,11 +34,11 @@ class FeatureSettings(CheckedSettings):
     clip_weights: Path | None = None
     clip_tokens: Annotated[int, Range(0, 48)] = 0
     clip_crop: Literal["papers", "model"] | None = None
-    """None: as the cache has it for this model, or else the papers' for OpenAI's CLIP and the model's own."""
+    """None uses the cache's crop. A new cache uses `papers` for OpenAI's CLIP and `model` for the others."""
     prompt: tuple[str, ...] | None = None
-    """Templates for the class names. None: as the cache has them, or else `DEFAULT_PROMPTS`."""
+    """Templates for the class names. None uses the cache's templates, or else `DEFAULT_PROMPTS`."""
     dense: bool | None = None
-    """Whether dense motion is cached. None: yes, unless the cache has features already and lacks it."""
+    """Whether dense motion is cached. None caches it, unless the cache was made without it."""
     video_model: str | None = None
     encoder: tuple[str, ...] = ()
     """Further encoders, each by its registered name or as FILE.py:Class."""
@@ -46,7 +46,7 @@ class FeatureSettings(CheckedSettings):
     tracker_weights: Path | None = None
     tracker_precision: Literal["float32", "bfloat16"] = "float32"
     tracker_version: Literal[1, 2] | None = None
-    """Of the flow tracker. None: as the cache has it, or else the newest."""
+    """The version of the flow tracker. None uses the cache's version, or else the newest."""
     tracks_from: Path | None = None
     points: Annotated[int, Range(1, 1024)] = 256
     clusters: Annotated[int, Range(1, 256)] = 16
@@ -56,9 +56,9 @@ class FeatureSettings(CheckedSettings):
     decoder: Literal["pyav", "decord"] = "pyav"
     storage: Literal["float16", "int8"] = "float16"
     precision: Annotated[str | None, Literal["float32", "bfloat16"]] = None
-    """The precision of the encoders. None: as the cache has it, or as suits the hardware."""
+    """The precision of the encoders. None uses the cache's, or else the one that suits the hardware."""
     views: Annotated[int | None, Range(0, 32)] = None
-    """None: as many as the cache has."""
+    """The number of augmented views of each training video. None uses as many as the cache has."""
 
     name_in_errors = staticmethod(flag)
 
@@ -75,7 +75,7 @@ class FeatureSettings(CheckedSettings):
                 raise UsageError(f"--prompt is {template!r}. Put {{}} where the name of the class goes.")
         if self.tracks_from and self.sampling == "grid":
             raise UsageError(
-                "Published tracks are of semantic points: leave out --sampling or --tracks-from."
+                "Published tracks do not use grid points: leave out --sampling or --tracks-from."
             )
         for name in ("clip_weights", "tracker_weights", "tracks_from"):
             if (value := getattr(self, name)) is not None:
@@ -83,7 +83,7 @@ class FeatureSettings(CheckedSettings):
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> "FeatureSettings":
-        """A preset with those of `changes` that are not None."""
+        """Return a preset, overridden by the values in `changes` that are not None."""
         if name not in PRESETS:
             raise UsageError(f"--preset is {name!r}; choose from {', '.join(PRESETS)}.")
         return replace(

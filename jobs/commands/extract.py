@@ -23,7 +23,7 @@ model_options = options(
         "--frames",
         type=int,
         metavar="N",
-        help="Cache this many frames of each video, from 4 to 64.  [default: 8]",
+        help="Embed this many frames of each video, from 4 to 64.  [default: 8]",
     ),
     click.option(
         "--dino", metavar="NAME", help="Use this DINOv2 or DINOv3 model, given by hub name or folder."
@@ -119,7 +119,9 @@ model_options = options(
     metavar="K",
     help="Cache the input tokens of CLIP's last K blocks, so that these blocks can be fine-tuned.",
 )
-@_choice("clip_crop", "Crop frames as the papers do, or as the model does.  [default: papers for OpenAI's]")
+@_choice(
+    "clip_crop", "Crop frames as the papers do, or as the model does.  [default: papers for OpenAI's CLIP]"
+)
 @_choice("tracker_precision", "Run CoTracker in this precision.  [default: float32]")
 @click.option(
     "--tracks-from", type=_PATH, help="Read Trokens' published tracks from this folder instead of tracking."

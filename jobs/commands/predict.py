@@ -44,7 +44,7 @@ class _TakesDashedFiles(Command):
 )
 @click.option("--text/--no-text", default=True, help="Use the class names, or vision alone.")
 @click.option(
-    "--method", metavar="NAME", help="A run's own head as FILE.py:Class, or a method that needs no run."
+    "--method", metavar="NAME", help="Your own head as FILE.py:Class, or a method that needs no run."
 )
 @click.option(
     "--preset",
@@ -74,11 +74,11 @@ def predict_command(
     from fsar.jobs.predict.windows import Windows
     from fsar.progress import say
 
-    # What can be refused without the models is refused before they load.
+    # Check the arguments first, since loading the models is slow.
     if as_csv and as_json:
         raise UsageError("--csv and --json both say what to print. Give only one.")
     timeline = Windows.given(window, stride) is not None
-    run, videos = _run_and_videos([path for path in paths if not _left_by_system(path)] or paths)
+    run, videos = _run_and_videos([path for path in paths if not _is_system_path(path)] or paths)
     clips = find_support(support)
 
     from fsar.hardware import keep_freed_memory
@@ -92,7 +92,7 @@ def predict_command(
         say(f"Failed: {printable(str(error))}")
 
     classifier = Classifier(run, progress=True, **flags).fit_clips(clips, failed)
-    trust = printable(str(classifier.leave_one_out()))
+    leave_one_out = printable(str(classifier.leave_one_out()))
     predictions = [
         replace(each, video=click.format_filename(each.video))
         for each in classifier.predict(videos, window=window, stride=stride, on_error=failed)
@@ -103,19 +103,19 @@ def predict_command(
         click.echo(output.as_csv(predictions, classifier.classes, timeline=timeline), nl=False)
     elif predictions:
         click.echo(output.as_table(predictions, timeline=timeline))
-    click.echo(trust, err=as_json or as_csv)
+    click.echo(leave_one_out, err=as_json or as_csv)
     if failures:
         raise FsarError(f"{len(failures)} clip(s) failed, for the reasons above, and were left out.")
 
 
-def _left_by_system(path: str) -> bool:
-    """Such as the `Thumbs.db` that `FOLDER/*` brings along."""
+def _is_system_path(path: str) -> bool:
+    """Whether this is a system file, such as `Thumbs.db`, that a pattern like `FOLDER/*` matched."""
     name = Path(path).name
     return is_system_file(name) and not name.startswith(".")
 
 
 def _run_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:
-    """The first path is a run unless it looks like a video, so that a mistyped run is never passed over."""
+    """The first path is a run unless it looks like a video, so that a mistyped run is never ignored."""
     refuse_url(paths[0])
     first = Path(paths[0]).expanduser()
     if (first / "run.json").is_file():

@@ -1,4 +1,4 @@
-"""Work out which layers an extraction writes, and cut what they lack into one task for each shard."""
+"""Choose the layers that an extraction writes, and divide the missing rows into one task for each shard."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -16,15 +16,16 @@ from fsar.stores.writer import CacheWriter
 
 @dataclass(frozen=True, kw_only=True)
 class ExtractionJob:
-    """What every worker needs to know. Layers go by kind and view, without their variant."""
+    """What every worker needs to know. Layers are keyed by kind and view, without their variant."""
 
     cache: str
     holder: str
+    """The id of the writer that holds the cache's lock."""
     spec: FeatureSpec
     paths: Mapping[LayerName, str]
     records: Mapping[LayerName, Mapping[str, Any]]
     videos: int
-    """How many are left to do."""
+    """The number of videos that are left to extract."""
     timeout: float
     """Seconds that a decoder may go without progress."""
 
@@ -41,7 +42,7 @@ class TaskRow:
 
 @dataclass(frozen=True, kw_only=True)
 class ShardTask:
-    """Rows of one shard, or the constants."""
+    """One unit of work: the missing rows of one shard, or the layers' constants."""
 
     rows: Sequence[TaskRow] = ()
     partly_written: frozenset[LayerName] = frozenset()
@@ -50,10 +51,10 @@ class ShardTask:
     prompts: Sequence[str] = ()
 
 
-def fill_in(
+def with_cache_defaults(
     settings: FeatureSettings, manifest: Manifest, precision: Callable[[], str], *, redo: Collection[str]
 ) -> FeatureSettings:
-    """Take the settings that the user did not give from the cache, so that a command resumes anywhere."""
+    """Take the settings that the user did not give from the cache, so that any machine can resume it."""
     backbone = manifest.layers.get("appearance") or manifest.layers.get("clip")
     views = max((layer.name.view for layer in manifest.layers.values()), default=0)
     motion = manifest.layers.get("motion")
@@ -69,21 +70,21 @@ def fill_in(
     )
 
 
-def follow_cache(spec: FeatureSpec, manifest: Manifest, variant: str | None) -> FeatureSpec:
-    """Where the cache has this CLIP already, its crop, prompts and tokens are kept without their flags."""
+def with_cached_clip_settings(spec: FeatureSpec, manifest: Manifest, variant: str | None) -> FeatureSpec:
+    """If the cache has this CLIP model already, default to the crop, prompts and tokens that it has."""
     if "clip" not in spec.encoders:
         return spec
     settings, weights = spec.settings, spec.record(LayerName("clip")).get("weights")
 
-    def held(kind: str) -> Mapping[str, Any]:
+    def existing(kind: str) -> Mapping[str, Any]:
         layers = (manifest.layers.get(str(LayerName(kind, each))) for each in (variant, None))
         return next((IMPLIED | x.settings for x in layers if x and x.settings.get("weights") == weights), {})
 
     settings = replace(
         settings,
-        clip_crop=settings.clip_crop or held("clip").get("crop"),
-        prompt=settings.prompt or held("clip").get("prompts"),
-        clip_tokens=settings.clip_tokens or held("tokens").get("blocks", 0),
+        clip_crop=settings.clip_crop or existing("clip").get("crop"),
+        prompt=settings.prompt or existing("clip").get("prompts"),
+        clip_tokens=settings.clip_tokens or existing("tokens").get("blocks", 0),
     )
     return replace(spec, settings=settings)
 
@@ -91,21 +92,22 @@ def follow_cache(spec: FeatureSpec, manifest: Manifest, variant: str | None) -> 
 def choose_layers(
     writer: CacheWriter, spec: FeatureSpec, *, variant: str | None, redo: Collection[str]
 ) -> dict[LayerName, Layer]:
-    """The cache's layer for each of the spec's, new or old. Other settings than a layer has are refused."""
+    """Find or add each layer of the spec. Refuse settings that differ from those of an existing layer."""
     manifest = writer.manifest
     records = {layer: spec.record(layer) for layer in spec.layers()}
     names = {layer: str(_variant_of(layer, records, manifest, variant)) for layer in records}
-    # A layer without values, as after a failed start, has nothing to protect.
+    # A layer without values, as after a failed start, may be replaced freely.
     filled = {name: layer for name, layer in manifest.layers.items() if layer.written}
     for layer, name in names.items():
-        held = filled.get(name)
-        if held and layer.kind not in redo and not same_settings(held.settings, records[layer]):
+        existing = filled.get(name)
+        if existing and layer.kind not in redo and not same_settings(existing.settings, records[layer]):
             raise CacheError(
                 f"Layer {name} of {writer.location} was made with other settings: "
-                f"{value_differences(held.settings, records[layer])}. Give the settings that it has; or add "
-                f"--redo {layer.kind} to replace it, or --variant NAME to keep both; or name another --cache."
+                f"{value_differences(existing.settings, records[layer])}. Give the settings that it has; or "
+                f"add --redo {layer.kind} to replace it, or --variant NAME to keep both; or name another "
+                "--cache."
             )
-    # New views wait with their layer, since they would disagree with the old one.
+    # New views are staged together with their layer, since they would not match the old layer.
     replaced = {
         layer.kind
         for layer, name in names.items()
@@ -116,27 +118,27 @@ def choose_layers(
     chosen = {}
     for layer, name in names.items():
         record, staged = records[layer], layer.kind in replaced
-        held = (manifest.staged if staged else manifest.layers).get(name)
-        if held is None or not same_settings(held.settings, record):
-            held = writer.add_layer(name, record, spec.arrays(layer.kind), staged=staged)
-        if held.settings.get("prompts") != record.get("prompts"):  # the frames stay as they are
-            held.settings["prompts"] = record["prompts"]
-            held.constants.pop("text", None)
-        held.redone = layer.kind in redo
-        chosen[layer] = held
+        existing = (manifest.staged if staged else manifest.layers).get(name)
+        if existing is None or not same_settings(existing.settings, record):
+            existing = writer.add_layer(name, record, spec.arrays(layer.kind), staged=staged)
+        if existing.settings.get("prompts") != record.get("prompts"):  # the frames stay as they are
+            existing.settings["prompts"] = record["prompts"]
+            existing.constants.pop("text", None)
+        existing.redone = layer.kind in redo
+        chosen[layer] = existing
     return chosen
 
 
 def _variant_of(
     layer: LayerName, records: Mapping[LayerName, Mapping[str, Any]], manifest: Manifest, variant: str | None
 ) -> LayerName:
-    """A variant gets a layer of its own only where the default layer will not do, and then keeps it."""
+    """Use the variant's layer if it exists, or if the default layer has other settings."""
     if str(LayerName(layer.kind, variant)) in manifest.layers:
         return replace(layer, variant=variant)
     kind = "clip" if layer.kind == "tokens" and "tokens" not in manifest.layers else layer.kind
     default = manifest.layers.get(kind)
     record = records[LayerName(kind)]
-    if default is None:  # a new kind goes with the default layers only if it is of the same frames
+    if default is None:  # a new kind is a default layer only if it has the same number of frames
         frames = {(IMPLIED | x.settings)["frames"] for x in manifest.layers.values() if not x.name.variant}
         return layer if frames <= {record["frames"]} else replace(layer, variant=variant)
     if same_settings(default.settings, record) and default.settings.get("prompts") == record.get("prompts"):
@@ -145,14 +147,14 @@ def _variant_of(
 
 
 def plan_tasks(manifest: Manifest, layers: Mapping[LayerName, Layer]) -> list[ShardTask]:
-    """What is left: rows that are new, changed, failed or not committed, and missing constants."""
-    lacking: defaultdict[int, list[LayerName]] = defaultdict(list)
+    """Make tasks for the rows that are new, changed, failed or not committed, and for missing constants."""
+    missing: defaultdict[int, list[LayerName]] = defaultdict(list)
     for name, layer in layers.items():
         for index in manifest.wanted(layer) - layer.written:
-            lacking[index].append(name)
+            missing[index].append(name)
     with_patches = layers[LayerName("appearance")].written
     shards: defaultdict[int, list[TaskRow]] = defaultdict(list)
-    for index, names in sorted(lacking.items()):
+    for index, names in sorted(missing.items()):
         row = manifest.rows[index]
         source = Source(row.path, row.start, row.end)
         shards[index // SHARD_ROWS].append(

@@ -13,9 +13,9 @@ from fsar.jobs.extract.plan import (
     ExtractionJob,
     bytes_needed,
     choose_layers,
-    fill_in,
-    follow_cache,
     plan_tasks,
+    with_cache_defaults,
+    with_cached_clip_settings,
 )
 from fsar.jobs.extract.workers import PoolSettings, choose_pool, require_persistent_paths
 from fsar.pipeline.datasets import ListingOptions, list_videos
@@ -55,7 +55,7 @@ class ExtractOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Extraction:
-    """What a cache holds after an extraction."""
+    """The result of an extraction."""
 
     cache: str
     videos: int
@@ -138,9 +138,9 @@ def extract(
         _require_unique_whole_files(listing)
     pool = choose_pool(options.pool)
     manifest = read_manifest(location) or Manifest()
-    settings = fill_in(settings, manifest, pool.precision, redo=options.redo)
+    settings = with_cache_defaults(settings, manifest, pool.precision, redo=options.redo)
     spec = FeatureSpec(settings=settings, fps=listing.fps, flippable=listing.flippable)
-    spec = follow_cache(spec, manifest, options.variant)
+    spec = with_cached_clip_settings(spec, manifest, options.variant)
     if "tokens" in options.redo and not spec.settings.clip_tokens:
         raise UsageError("--redo tokens needs --clip-tokens K, which says which tokens to cache.")
     kinds = dict.fromkeys(layer.kind for layer in spec.layers())

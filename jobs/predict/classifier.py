@@ -10,12 +10,12 @@ from torch import Tensor
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.extract.batch_runner import VideoFeatures
-from fsar.jobs.predict.episode import Episode
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
-from fsar.jobs.predict.features import VideoFeatureExtractor, groups
+from fsar.jobs.predict.features import VideoFeatureExtractor, batched
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
-from fsar.jobs.predict.support import PathLike, Paths, find_support, listed
+from fsar.jobs.predict.support import PathLike, Paths, find_support, path_list
+from fsar.jobs.predict.support_set import SupportSet
 from fsar.jobs.predict.windows import Windows
 from fsar.pipeline.datasets import words
 from fsar.pipeline.feature_spec import FeatureSpec
@@ -26,7 +26,7 @@ from fsar.stores.groups import recordings
 from fsar.stores.listing import Source, Video
 from fsar.stores.manifest import Row
 from fsar.train.data.layer_choice import kind_of
-from fsar.train.data.near_copies import looks, near_copies
+from fsar.train.data.near_copies import mean_embeddings, near_copies
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
 from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings
@@ -38,7 +38,7 @@ from fsar.train.settings.run_settings import resolve
 
 OnError = Callable[[VideoError], object]
 
-_EMBEDDED_AT_ONCE = 16
+_BATCH_SIZE = 16
 
 
 class Classifier:
@@ -65,7 +65,7 @@ class Classifier:
         changes = {key: value for key, value in features.items() if value not in (None, ())}
         self._text, self._reporter = text, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
-        self._episode: Episode | None = None
+        self._support_set: SupportSet | None = None
         run = None if run is None else open_run(run if isinstance(run, Run) else Path(run), method)
         if run is None:
             settings = resolve({} if method is None else {"method": method})
@@ -87,46 +87,46 @@ class Classifier:
 
     @property
     def classes(self) -> list[str]:
-        """In order of name, as in every `Prediction.scores`."""
+        """The class names, sorted as in every `Prediction.scores`."""
         return list(self._fitted.classes)
 
     def fit(self, support: PathLike | Mapping[str, Paths], *, on_error: OnError | None = None) -> Self:
-        """Take the examples: a folder with a subfolder for each class, or each class's clips by its name.
+        """Embed the examples: a folder with a subfolder for each class, or a dict of each class's clips.
 
-        A clip is a video or a folder of frames. One that cannot be read raises `VideoError`; given
-        `on_error`, that is called with the error and the clip is left out.
+        A clip is a video or a folder of frames. One that cannot be read raises `VideoError`. If
+        `on_error` is given, it is called with the error instead, and the clip is left out.
         """
         return self.fit_clips(find_support(support), on_error)
 
     def fit_clips(self, clips: Sequence[Video], on_error: OnError | None) -> Self:
-        """`fit`, for clips that `find_support` has listed."""
+        """Like `fit`, but for clips that `find_support` has already listed."""
         names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
         label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
         feature_cache = SupportFeatureCache(self._features)
-        episode = self._new_episode(list(label_of), feature_cache)
-        contents = [feature_cache.content(source) for source in sources]
-        appearances = []
+        support_set = self._new_support_set(list(label_of), feature_cache)
+        hashes = [feature_cache.content_hash(source) for source in sources]
+        embeddings = []
         usable: list[int] = []
         with self._batches(
-            "Support", feature_cache.extract(sources, contents), len(sources), on_error
+            "Support", feature_cache.extract(sources, hashes), len(sources), on_error
         ) as batches:
-            for indices, group in batches:
-                episode.add(group, [label_of[names[index]] for index in indices])
-                appearances += [looks(clip) for clip in group]
+            for indices, batch in batches:
+                support_set.add(batch, [label_of[names[index]] for index in indices])
+                embeddings += [mean_embeddings(clip) for clip in batch]
                 usable += indices
         if lost := sorted(label_of.keys() - {names[index] for index in usable}):
             raise FsarError(
                 f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
             )
-        episode.finish()
-        self._episode, self._looks = episode, appearances
-        self._support = [
+        support_set.finish()
+        self._support_set, self._mean_embeddings = support_set, embeddings
+        self._support_rows = [
             Row(
                 id=path,
                 label=label_of[names[index]],
                 split="test",
                 path=path,
-                digest=contents[index],
+                digest=hashes[index],
                 group=clips[index].group,
             )
             for index in usable
@@ -142,14 +142,14 @@ class Classifier:
         stride: float | None = None,
         on_error: OnError | None = None,
     ) -> list[Prediction]:
-        """A prediction for each video, in order, or with `window` for each stretch of that many seconds.
+        """Return a prediction for each video in order, or for each window of `window` seconds.
 
         Windows start `stride` seconds apart, by default half a window. `on_error` is as in `fit`.
         """
-        episode, windows = self._fitted, Windows.given(window, stride)
+        support_set, windows = self._fitted, Windows.given(window, stride)
         sources: list[Source] = []
         with IsolatedDecoder(fps=self._features.spec.fps) as decoder:
-            for path in listed(videos):
+            for path in path_list(videos):
                 whole = Source(path)
                 try:
                     sources += windows.cut(path, decoder.duration(whole)) if windows else [whole]
@@ -158,58 +158,60 @@ class Classifier:
         predictions = []
         results = self._features.extract(sources, len(sources))
         with self._batches("Predicting", results, len(sources), on_error) as batches:
-            for indices, group in batches:
-                for index, scores in zip(indices, episode.probabilities(group), strict=True):
+            for indices, batch in batches:
+                for index, scores in zip(indices, support_set.probabilities(batch), strict=True):
                     predictions.append(self._prediction(sources[index], scores))
         return predictions
 
     def leave_one_out(self) -> LeaveOneOut:
         """Label each support clip as a classifier fitted without its recording would. No video is read."""
-        episode, rows = self._fitted, self._support
-        numbers = recordings(rows, also=near_copies(self._looks, [row.label for row in rows]))
-        left_out = sorted(episode.left_out(numbers), key=lambda pair: pair[0])
+        support_set, rows = self._fitted, self._support_rows
+        recording_ids = recordings(rows, also=near_copies(self._mean_embeddings, [row.label for row in rows]))
+        left_out = sorted(support_set.leave_one_out(recording_ids), key=lambda pair: pair[0])
         predictions = [
-            (episode.classes[rows[clip].label], self._prediction(Source(rows[clip].path), scores))
+            (support_set.classes[rows[clip].label], self._prediction(Source(rows[clip].path), scores))
             for clip, scores in left_out
         ]
         return LeaveOneOut(
             predictions=predictions,
-            untested=sorted({*episode.classes} - {name for name, _ in predictions}),
-            recordings=[numbers[clip] for clip, _ in left_out],
+            untested=sorted({*support_set.classes} - {name for name, _ in predictions}),
+            recordings=[recording_ids[clip] for clip, _ in left_out],
         )
 
     @property
-    def _fitted(self) -> Episode:
-        if self._episode is None:
+    def _fitted(self) -> SupportSet:
+        if self._support_set is None:
             raise UsageError("This classifier has no examples yet. Call `fit` first.")
-        return self._episode
+        return self._support_set
 
-    def _new_episode(self, classes: list[str], feature_cache: SupportFeatureCache) -> Episode:
-        """The head for these classes, with their names if those are to be used and mean something."""
-        can_read = self._head.uses_class_names
-        named = can_read and self._text and not are_placeholders(classes)
-        if isinstance(self._head, ClipZeroShot) and not named:
+    def _new_support_set(self, classes: list[str], feature_cache: SupportFeatureCache) -> SupportSet:
+        """Start an empty support set. The class names are used unless turned off or placeholders."""
+        reads_names = self._head.uses_class_names
+        use_names = reads_names and self._text and not are_placeholders(classes)
+        if isinstance(self._head, ClipZeroShot) and not use_names:
             raise UsageError(
                 "clip-zero-shot uses the class names alone. Name each class after its action and leave out "
                 "--no-text, or use another method."
             )
-        if can_read and self._text and not named:
+        if reads_names and self._text and not use_names:
             self._reporter.say(
                 f"Class names such as {classes[0]!r} are not used. Naming each folder after its action, in "
                 "English, usually helps."
             )
         text = None
-        if named or (can_read and not isinstance(self._head, Fused)):  # the others cannot do without prompts
+        if use_names or (
+            reads_names and not isinstance(self._head, Fused)
+        ):  # other heads always need prompts
             text = torch.from_numpy(
-                feature_cache.text([words(name) if named else NEUTRAL_PROMPT for name in classes])
+                feature_cache.text([words(name) if use_names else NEUTRAL_PROMPT for name in classes])
             )
-        return Episode(self._head, self._machine, classes, text)
+        return SupportSet(self._head, self._machine, classes, text)
 
     @contextmanager
     def _batches(
         self, title: str, results: Generator[VideoFeatures | VideoError], count: int, on_error: OnError | None
     ) -> Iterator[Iterable[tuple[list[int], list[VideoFeatures]]]]:
-        """The results that are no errors, with their indices, a batch at a time. Leaving stops the work."""
+        """Batch the successful results with their indices. Leaving the context stops the extraction."""
 
         def usable() -> Iterator[tuple[int, VideoFeatures]]:
             for index, result in enumerate(results):
@@ -220,7 +222,7 @@ class Classifier:
                     yield index, result
 
         with closing(results), self._reporter.task(title, count, "clips") as advance:
-            batches = groups(usable(), _EMBEDDED_AT_ONCE)
+            batches = batched(usable(), _BATCH_SIZE)
             yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
 
     def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:

@@ -1,7 +1,7 @@
 """Support features, kept between calls in the user's cache folder.
 
-A file is named after a hash of all that decides its content, and appears whole or not at all. So nothing goes
-stale, and calls that run at once need no lock.
+Each file is named after a hash of everything that affects its content, and is written atomically. So no file
+becomes outdated, and concurrent calls need no lock.
 """
 
 import hashlib
@@ -37,20 +37,20 @@ _version = cache(version)
 
 
 class SupportFeatureCache:
-    """`VideoFeatureExtractor`, for clips and prompts that will come again."""
+    """Wraps a `VideoFeatureExtractor`, and saves the features of clips and prompts for later calls."""
 
     def __init__(self, features: VideoFeatureExtractor) -> None:
         self._features = features
         self._folder = Folder(Path(pooch.os_cache("fsar"), "support"))
         self._writable = True
 
-    def content(self, source: Source) -> str:
-        """A hash of the clip's bytes, read only if its size or times have changed. Empty if unreadable."""
+    def content_hash(self, source: Source) -> str:
+        """Hash the clip's bytes, or give "" if it is unreadable. An unchanged file is not read again."""
         try:
-            changed = Path(source.path).stat().st_ctime_ns  # which, unlike the usual time, no copy preserves
+            changed = Path(source.path).stat().st_ctime_ns  # unlike mtime, a copy never preserves ctime
         except OSError:
             return ""
-        key = _name(stamp(source), changed)
+        key = _file_name(stamp(source), changed)
         if seen := self._get(key):
             return str(seen["digest"])
         if found := digest(source):
@@ -58,24 +58,24 @@ class SupportFeatureCache:
         return found
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
-        key = _name(self._features.records["clip"], list(prompts))
+        key = _file_name(self._features.records["clip"], list(prompts))
         arrays = self._get(key)
         if arrays is None:
             self._put(key, arrays := {"text": self._features.text(prompts)})
         return arrays["text"]
 
     def extract(
-        self, sources: Sequence[Source], contents: Sequence[str]
+        self, sources: Sequence[Source], hashes: Sequence[str]
     ) -> Generator[VideoFeatures | VideoError]:
-        """Each source's features, given its `content`. Only new clips reach the models."""
+        """Yield each source's features, given its `content_hash`. The models run only on new clips."""
         features = self._features
         records = {kind: record | {"prompts": None} for kind, record in features.records.items()}
-        keys = [_name(records, content) for content in contents]
-        held = [self._touch(key) for key in keys]
-        lacking = [source for source, is_held in zip(sources, held, strict=True) if not is_held]
-        with closing(features.extract(lacking, len(lacking))) as fresh:
-            for source, content, key, is_held in zip(sources, contents, keys, held, strict=True):
-                if is_held and (arrays := self._get(key)):
+        keys = [_file_name(records, content) for content in hashes]
+        cached = [self._touch(key) for key in keys]
+        missing = [source for source, is_cached in zip(sources, cached, strict=True) if not is_cached]
+        with closing(features.extract(missing, len(missing))) as fresh:
+            for source, content, key, is_cached in zip(sources, hashes, keys, cached, strict=True):
+                if is_cached and (arrays := self._get(key)):
                     yield {
                         LayerName(kind): {
                             name: arrays[f"{kind}.{name}"] for name in features.spec.arrays(kind)
@@ -83,24 +83,24 @@ class SupportFeatureCache:
                         for kind in features.records
                     }
                     continue
-                (result,) = features.extract([source], 1) if is_held else [next(fresh)]
-                if not isinstance(result, VideoError) and content and self.content(source) == content:
+                (result,) = features.extract([source], 1) if is_cached else [next(fresh)]
+                if not isinstance(result, VideoError) and content and self.content_hash(source) == content:
                     self._put(
                         key, {f"{layer}.{name}": x for layer in result for name, x in result[layer].items()}
                     )
                 yield result
-        if lacking:
+        if missing:
             self._drop_unused()
 
     def _touch(self, key: str) -> bool:
-        """Whether a file is there. Its time becomes that of its last use."""
+        """Set a file's modification time to now, to record its use. Return whether it can be read."""
         path = self._folder.root / key
         with suppress(OSError):
             os.utime(path)
         return os.access(path, os.R_OK)
 
     def _get(self, key: str) -> Arrays | None:
-        """None where a file is absent or fails its checksum."""
+        """Read a file's arrays. Return None if it is missing or fails its checksum."""
         self._touch(key)
         try:
             with (self._folder.root / key).open("rb") as file:
@@ -129,7 +129,7 @@ class SupportFeatureCache:
                     path.unlink()
 
 
-def _name(*facts: object) -> str:
-    """Another release may compute other features from the same settings, so its version counts too."""
+def _file_name(*facts: object) -> str:
+    """Hash `facts` and fsar's version, since another release may compute different features."""
     text = json.dumps([_version("fsar"), *facts], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32] + ".npz"

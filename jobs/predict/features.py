@@ -1,4 +1,4 @@
-"""The features of clips that belong to no cache, by the same code and models as `fsar extract`."""
+"""Compute features without writing a cache, with the same code and models as `fsar extract`."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -26,14 +26,14 @@ from fsar.train.runs import Run
 _T = TypeVar("_T")
 
 
-def groups(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
+def batched(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
     rest = iter(items)
-    while group := list(islice(rest, size)):
-        yield group
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 class VideoFeatureExtractor:
-    """Computes some kinds of layer. Each model is loaded when it is first needed, and then stays."""
+    """Computes the given kinds of layer. Each model is loaded when it is first needed, and stays loaded."""
 
     def __init__(self, spec: FeatureSpec, kinds: Iterable[str], device: torch.device) -> None:
         settings = spec.settings
@@ -49,14 +49,14 @@ class VideoFeatureExtractor:
 
     @classmethod
     def of_run(cls, run: Run, changes: Mapping[str, Any], device: torch.device) -> "VideoFeatureExtractor":
-        """The features that a run was trained on. `changes` may say where its weights now are."""
+        """Compute the features that a run was trained on. `changes` may give new paths of the weights."""
         if run.layers.get("motion", {}).get("tracker") == "published":
             raise FsarError(
                 f"The run {run.path} was trained on published tracks, and new videos have none. Train a run "
                 "on a cache extracted without --tracks-from, or leave the run out."
             )
         recorded = next(iter(run.layers.values()))
-        # bfloat16 is a choice of speed, which other hardware makes anew.
+        # Keep float32 if the run used it. Otherwise use the precision that suits this hardware.
         exact = any(run.layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
         base = FeatureSettings.preset("lite", precision="float32" if exact else None)
         spec = FeatureSpec(
@@ -80,7 +80,7 @@ class VideoFeatureExtractor:
         return features
 
     def inputs(self, arrays: Iterable[str]) -> Inputs:
-        """What an untrained head that reads these arrays is built for."""
+        """Return the `Inputs` from which to build an untrained head that reads these arrays."""
         specs = {
             name: self.spec.arrays(kind_of(name))[stored_name(name)] for name in arrays if name != "text"
         }
@@ -89,11 +89,11 @@ class VideoFeatureExtractor:
         )
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
-        """(classes, P, D)."""
+        """Return the text embeddings (classes, P, D) of the class names, in P templates each."""
         return self._extractor.constant("text", prompts)
 
     def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
-        """Each of the `count` sources' arrays, or why it has none, in order. Few are held at a time."""
+        """Yield the features or the error of each of `count` sources, in order. Few are kept in memory."""
         layers = tuple(map(LayerName, self.records))
         with closing(BatchRunner(self._extractor, videos=count)) as runner:
             yield from runner.extract(

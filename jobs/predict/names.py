@@ -1,4 +1,4 @@
-"""Tell class names that say something to CLIP from those that only tell the folders apart."""
+"""Detect placeholder class names, such as `class1`, which mean nothing to the text encoder."""
 
 import re
 import unicodedata
@@ -16,15 +16,15 @@ _FILLER = re.compile(
 
 
 def are_placeholders(names: Sequence[str]) -> bool:
-    """Whether no name says more than filler (`class1`, `a`, `01`), or all say the same (`move_1`, `move_2`).
+    """Whether all names are placeholders (`class1`, `a`, `01`) or have the same words (`move_1`, `move_2`).
 
-    One placeholder among names of actions is no reason to give those up.
+    The result is false if only some of the names are placeholders.
     """
-    return len({_meaning(name) for name in names}) == 1
+    return len({_meaningful_words(name) for name in names}) == 1
 
 
-def _meaning(name: str) -> tuple[str, ...]:
-    """Its words in Latin letters, the only ones that CLIP has learnt, less filler."""
+def _meaningful_words(name: str) -> tuple[str, ...]:
+    """Return the name's words without filler words. Only Latin letters count, since CLIP knows no others."""
     plain = unicodedata.normalize("NFKD", words(name)).encode("ascii", "ignore").decode()
     meaning = tuple(word for word in re.findall("[a-z]+", plain) if not _FILLER.fullmatch(word))
     return meaning if any(len(word) > 2 for word in meaning) else ()

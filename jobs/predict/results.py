@@ -1,4 +1,4 @@
-"""What a classifier answers, and how far to trust it."""
+"""A classifier's predictions, and its leave-one-out accuracy."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ class Prediction:
     """Each class's probability. They sum to 1."""
     start: float | None = None
     end: float | None = None
-    """Seconds, for a window of a timeline."""
+    """The window's times in seconds, or None for a whole video."""
 
     @property
     def label(self) -> str:
@@ -35,9 +35,9 @@ class LeaveOneOut:
     predictions: Sequence[tuple[str, Prediction]] = field(repr=False)
     """The true class and the answer, for each clip that could be left out."""
     untested: Sequence[str]
-    """Classes with a single recording, which would have no example without it."""
+    """The classes that could not be tested, because they have only one recording."""
     recordings: Sequence[int] = field(default=(), repr=False)
-    """For each prediction, a number that the clips of one recording share. Empty if there are no such."""
+    """The recording id of each prediction. If it is empty, each clip is a separate recording."""
 
     @property
     def correct(self) -> int:
@@ -50,10 +50,10 @@ class LeaveOneOut:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval of the accuracy, in percent, which holds up for a handful of clips.
+        """Wilson's 95% interval of the accuracy, in percent, which is valid even for few clips.
 
-        A class's clips of one recording are right or wrong together, so they count as one trial. Groups of
-        unequal size count as Kish's effective number.
+        A class's clips of one recording are right or wrong together, so they count as one trial. Unequal
+        groups are handled with Kish's effective sample size.
         """
         clips, sizes = len(self.predictions), self._group_sizes()
         weight = clips / max(sum(size**2 for size in sizes), 1)

@@ -13,16 +13,16 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
 
-def listed(paths: Paths) -> list[str]:
-    """One path or several, as text."""
+def path_list(paths: Paths) -> list[str]:
+    """Turn one path or several into a list of strings, with `~` expanded."""
     several = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [os.path.expanduser(path) for path in several]  # noqa: PTH111  (a Path would drop a leading ./)
 
 
 def find_support(support: PathLike | Mapping[str, Paths]) -> list[Video]:
-    """The clips, with their classes in order of name. No clip is opened."""
+    """List the clips, sorted by class name. No clip is opened."""
     if isinstance(support, Mapping):
-        given, where = {str(name): listed(paths) for name, paths in support.items()}, "The support set"
+        given, where = {str(name): path_list(paths) for name, paths in support.items()}, "The support set"
         empty = [name for name, paths in given.items() if not paths]
         require_distinct_classes(given, where)
         clips = [Video(path, name, "test", Source(path)) for name, paths in given.items() for path in paths]

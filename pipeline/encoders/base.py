@@ -1,4 +1,4 @@
-"""What an encoder is to the extractor. Axes: V videos, T cached frames, H and W pixels."""
+"""The base class of encoders. Axes: V videos, T cached frames, H and W pixels."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -9,8 +9,8 @@ from torch import Tensor
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.threads import map_on_cores
 
-CPU_FRAMES = 4
-"""How many frames one core takes at once."""
+CPU_BATCH_SIZE = 4
+"""The batch size, in frames, for one CPU core."""
 
 _Result = TypeVar("_Result")
 
@@ -18,11 +18,11 @@ _Result = TypeVar("_Result")
 class Encoder:
     """Fills a layer of the cache from each video's frames.
 
-    Making one must be cheap. `load` is called once in each worker that has videos for it.
+    The constructor must be fast. `load` is called once in each worker that has videos for it.
     """
 
     kind: ClassVar[str]
-    """The name of its layer. An encoder takes the place of a default one of the same kind."""
+    """The name of its layer. An encoder replaces a default encoder of the same kind."""
     all_frames: ClassVar[bool] = False
     """If true, it is given every tracked frame in place of the T cached ones, and so one video at a time. It
     then runs on the CPU in float32, beside the other encoders."""
@@ -40,7 +40,7 @@ class Encoder:
         return {}
 
     def record(self) -> dict[str, Any]:
-        """Whatever affects the values, as JSON. A cache refuses to mix values whose records differ."""
+        """Return everything that affects the features, as JSON. A cache never mixes different records."""
         return {}
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -51,11 +51,14 @@ class Encoder:
         raise NotImplementedError
 
     def encode(self, videos: Tensor) -> Mapping[str, Tensor]:
-        """Prepared videos (V, ...), in the type given to `load`, to each array (V, ...). Threads share it."""
+        """Compute each array (V, ...) from prepared videos (V, ...), which have the dtype given to `load`.
+
+        Several threads may call this at once.
+        """
         raise NotImplementedError
 
     def kinds(self) -> tuple[str, ...]:
-        """The layers that it fills. An encoder that fills several in one pass overrides these three."""
+        """The layers that it fills. To fill several, override this, `layer_shapes` and `layer_record`."""
         return (self.kind,)
 
     def layer_shapes(self, kind: str) -> dict[str, tuple[int, ...]]:
@@ -65,11 +68,13 @@ class Encoder:
         return self.record()
 
     def constant(self, name: str, classes: Sequence[str]) -> Tensor:
-        """An array that has no row for each video: `text`, for these class names, or `tail`."""
+        """Compute an array that all videos share: the class embeddings `text`, or the weights `tail`."""
         raise NotImplementedError
 
 
 def map_frames(model: Callable[[Tensor], _Result], videos: Tensor) -> list[_Result]:
-    """Run an image model over the frames of (V, T, ...) in order: on a CPU a few frames on each core."""
+    """Run an image model on all frames of (V, T, ...), in order. On a CPU, the cores share the frames."""
     frames = videos.flatten(0, 1)
-    return map_on_cores(model, torch.split(frames, CPU_FRAMES) if frames.is_cpu else [frames], frames.device)
+    return map_on_cores(
+        model, torch.split(frames, CPU_BATCH_SIZE) if frames.is_cpu else [frames], frames.device
+    )

@@ -16,7 +16,7 @@ from fsar.stores.fingerprint import file_digest
 
 TRANSFORMERS_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _SMALL_FILES = ("*.json", "*.txt", "*.model")
-"""Configurations and tokenizers. They are downloaded first, so they are there wherever the weights are."""
+"""Configurations and tokenizers. They are downloaded first, so they exist whenever the weights do."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,14 +24,15 @@ class Checkpoint:
     name: str
     """A repository on the hub, or an absolute folder."""
     flag: str
+    """The flag that names this model, such as `--dino`, for error messages."""
     weight_patterns: tuple[str, ...] = TRANSFORMERS_WEIGHTS
-    """What the weights may be called, best first."""
+    """Patterns for the file names of the weights, in order of preference."""
     revision: str | None = None
     """None takes the revision that was downloaded before, or else the newest."""
 
     @classmethod
     def find(cls, name: str, flag: str, **more: Any) -> "Checkpoint":
-        """The folder of that name, or else the repository."""
+        """Use the folder `name` if it exists, or else the hub's repository of that name."""
         if (folder := Path(name).expanduser()).is_dir():
             return cls(name=str(folder.absolute()), flag=flag, **more)
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name := name.removeprefix("hf-hub:")):
@@ -90,7 +91,7 @@ class Checkpoint:
 
 
 def weights_digest(path: Path) -> str:
-    """The start of a file's SHA-256, after which the hub's cache names it."""
+    """Return 16 hex digits of a file's SHA-256. In the hub's cache, they are read from the file's name."""
     stored = path.resolve()
     named_by_hash = stored.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", stored.name)
     return (stored.name if named_by_hash else file_digest(path))[:16]

@@ -20,7 +20,7 @@ from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading, w
 from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
 
 
-class _Pinned(NamedTuple):
+class _PinnedModel(NamedTuple):
     architecture: str
     repository: str
     revision: str
@@ -28,19 +28,19 @@ class _Pinned(NamedTuple):
 
 
 OPENAI = {
-    "ViT-B/16": _Pinned(
+    "ViT-B/16": _PinnedModel(
         "ViT-B-16-quickgelu",
         "timm/vit_base_patch16_clip_224.openai",
         "977e3dd0ec55ab8da155f2fbeb6b5f54948b6e3d",
         "4b8699299b1e8997",
     ),
-    "ViT-B/32": _Pinned(
+    "ViT-B/32": _PinnedModel(
         "ViT-B-32-quickgelu",
         "timm/vit_base_patch32_clip_224.openai",
         "a6f597a30f7b82c51704746581f9a4e41421e878",
         "e6d1bd7789aa4519",
     ),
-    "RN50": _Pinned(
+    "RN50": _PinnedModel(
         "RN50-quickgelu",
         "timm/resnet50_clip.openai",
         "ec3d92cf63a5f9d591f0d611b736895966c73076",
@@ -77,18 +77,18 @@ class ClipEncoder(Encoder):
         return True
 
     @cached_property
-    def _document(self) -> dict[str, Any]:
+    def _config(self) -> dict[str, Any]:
         """The model's `open_clip_config.json`."""
         if self._pinned:
             return {"model_cfg": open_clip.get_model_config(self._pinned.architecture)}
-        document = self._checkpoint.read_json("open_clip_config.json")
-        if "trust_remote_code" in str(document):
+        config = self._checkpoint.read_json("open_clip_config.json")
+        if "trust_remote_code" in str(config):
             raise UsageError(f"{self._name} asks to run code that comes with it. Name another --clip.")
-        return document
+        return config
 
     @cached_property
     def _source(self) -> str:
-        """What open_clip calls the model."""
+        """The model's name in open_clip."""
         return self._pinned.architecture if self._pinned else f"local-dir:{self._checkpoint.folder}"
 
     @cached_property
@@ -103,11 +103,11 @@ class ClipEncoder(Encoder):
 
     @cached_property
     def _model(self) -> Any:
-        """Without weights until `load`. Random initial ones would take seconds."""
+        """The model, on the meta device until `load`, since random initialisation would take seconds."""
         return self._build("meta")
 
     def _build(self, device: str) -> Any:
-        _ = self._document
+        _ = self._config
         quiet = logging.root.manager.disable
         logging.disable(logging.WARNING)  # open_clip would warn that it has loaded no weights
         try:
@@ -126,7 +126,7 @@ class ClipEncoder(Encoder):
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:
         own = self._model.visual.preprocess_cfg
-        is_papers = "preprocess_cfg" not in self._document or any(
+        is_papers = "preprocess_cfg" not in self._config or any(
             self._digest == pinned.digest for pinned in OPENAI.values()
         )
         crop = self.settings.clip_crop or ("papers" if is_papers else "model")
@@ -139,9 +139,9 @@ class ClipEncoder(Encoder):
     def layer_shapes(self, kind: str) -> dict[str, tuple[int, ...]]:
         frames = self.settings.frames
         if kind == "clip":
-            return {"frames": (frames, self._document["model_cfg"]["embed_dim"])}
+            return {"frames": (frames, self._config["model_cfg"]["embed_dim"])}
         visual = self._model.visual
-        if self._tail[0] == "layer4.":
+        if self._tail_prefixes[0] == "layer4.":
             return {
                 "tokens": (frames, visual.layer4[0].conv1.in_channels, *(side // 16 for side in self._size))
             }
@@ -157,13 +157,13 @@ class ClipEncoder(Encoder):
         if kind == "tokens":
             return self.record() | {
                 "blocks": self.settings.clip_tokens,
-                "config": self._document["model_cfg"],
+                "config": self._config["model_cfg"],
             }
         return self.record() | {"prompts": list(self.settings.prompt or DEFAULT_PROMPTS)}
 
     @cached_property
-    def _tail(self) -> tuple[str, ...]:
-        """How the names of the weights of the last blocks begin, the first block first."""
+    def _tail_prefixes(self) -> tuple[str, ...]:
+        """The prefixes of the parameter names of the blocks that `clip_tokens` selects, in order."""
         visual, blocks = self._model.visual, self.settings.clip_tokens
         is_resnet = isinstance(visual, open_clip.modified_resnet.ModifiedResNet)
         is_vit = isinstance(visual, open_clip.transformer.VisionTransformer) and visual.pool_type == "tok"
@@ -176,27 +176,29 @@ class ClipEncoder(Encoder):
         return (*last, "ln_post.", "proj") if last else ()
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
-        model, tail, _ = self._model, self._tail, self._preprocessing
+        model, tail, _ = self._model, self._tail_prefixes, self._preprocessing
         saved = model.state_dict()
         if any(name not in saved and not name.endswith("attn_mask") for name, _ in model.named_buffers()):
             model = self._model = self._build("cpu")  # it computes buffers, such as rotary embeddings
-        # Assigned weights stay in their file until they are used, as the text tower's often never are.
+        # With `assign`, weights are read from the file only when used. The text tower often is not used.
         model.load_state_dict = partial(model.load_state_dict, assign=True)
         with loading(self._weights, "--clip-weights" if self.settings.clip_weights else "--clip"):
             open_clip.load_checkpoint(model, str(self._weights))
         visual = model.eval().requires_grad_(False).visual
         weights = visual.state_dict()
         self._tail_weights = {name: weights[name].contiguous() for name in weights if name.startswith(tail)}
-        self._seen = seen = threading.local()
+        self._hook_output = hook_output = threading.local()
         if tail:
             first = visual.get_submodule(tail[0].rstrip("."))
-            first.register_forward_pre_hook(lambda _, inputs: setattr(seen, "tokens", inputs[0].half()))
+            first.register_forward_pre_hook(
+                lambda _, inputs: setattr(hook_output, "tokens", inputs[0].half())
+            )
         self._visual, self._device = visual.to(device, dtype), device
         self._positions = getattr(model, "positional_embedding", None)
         del model.visual  # what is left is the text tower, which stays in float32
 
     def prepare(self, frames: Tensor) -> Tensor:
-        """As open_clip's transform does for an image, but on the device."""
+        """Resize, crop and normalise as open_clip's transform does, but on the device."""
         how, own = self._preprocessing, frames.shape[-2:]
         size, zooms = how["size"], [wanted / side for wanted, side in zip(how["size"], own, strict=True)]
         resized = {
@@ -214,7 +216,9 @@ class ClipEncoder(Encoder):
         def embed(frames: Tensor) -> dict[str, Tensor]:
             embedded = self._visual(frames)
             pooled = embedded[0] if isinstance(embedded, tuple) else embedded  # CoCa also gives its tokens
-            return {"frames": pooled} | ({"tokens": vars(self._seen).pop("tokens")} if self._tail else {})
+            return {"frames": pooled} | (
+                {"tokens": vars(self._hook_output).pop("tokens")} if self._tail_prefixes else {}
+            )
 
         parts = map_frames(embed, videos)
         joined = {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
@@ -229,9 +233,8 @@ class ClipEncoder(Encoder):
         model = self._model
         tower = getattr(model, "text", model)
         if getattr(tower, "attn_mask", None) is not None:  # attention is causal
-            if (
-                self._positions is not None and tower.text_pool_type == "argmax"
-            ):  # so the padding changes only the time
+            # Tokens after the end of the text cannot affect the result, so they are cut to save time.
+            if self._positions is not None and tower.text_pool_type == "argmax":
                 tokens = tokens[:, : int(tokens.argmax(1).max()) + 1]
                 tower.positional_embedding = nn.Parameter(self._positions[: tokens.shape[1]], False)
             tower.attn_mask = torch.full([len(tower.positional_embedding)] * 2, -torch.inf).triu(1)

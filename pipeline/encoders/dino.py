@@ -38,7 +38,7 @@ class DinoEncoder(HuggingFaceEncoder):
 
     @cached_property
     def processor(self) -> Any:
-        """The model's own, at the size of its crop. A folder without one takes ImageNet's statistics."""
+        """The model's image processor, without its crop. If it has none, ImageNet's statistics are used."""
         if (self.checkpoint.folder / "preprocessor_config.json").exists():
             with loading(self.checkpoint.name, "--dino"):
                 processor = transformers.AutoImageProcessor.from_pretrained(

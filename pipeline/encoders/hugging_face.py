@@ -1,4 +1,4 @@
-"""What the encoders that transformers builds have in common."""
+"""The base class of the encoders that are loaded with Hugging Face's `transformers`."""
 
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ _PREPROCESSING = ("size", "crop_size", "do_center_crop", "resample", "image_mean
 
 
 class HuggingFaceEncoder(Encoder):
-    """Code that comes with a model is never run."""
+    """Loads `checkpoint` with `AutoModel`. Code that comes with a model is never run."""
 
     checkpoint: Checkpoint
     processor: Any

@@ -40,7 +40,7 @@ class VideoEncoder(HuggingFaceEncoder):
 
     @cached_property
     def _steps(self) -> int:
-        """The model joins a few frames into each time step."""
+        """The number of time steps. The model joins `tubelet_size` frames into each."""
         config, frames, name = self.config, self.settings.frames, self.checkpoint.name
         if not isinstance(tubelet := getattr(config, "tubelet_size", None), int):
             raise UsageError(

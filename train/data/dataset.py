@@ -1,4 +1,4 @@
-"""A cache as a torch `Dataset`, for loops of one's own."""
+"""A cache as a torch `Dataset`, for your own training loop."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +23,7 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
 
     An item has `label`, an index into `classes`, and each of `arrays` as stored: `patches` (T, H, W, C),
     `tracks` (T, M, 2), `visible` (T, M), `cluster` (M,), `frames` (T, D) and `tokens` (T, ...). Arrays of
-    other layers go as KIND/ARRAY, such as `video/tokens`.
+    other layers are named KIND/ARRAY, such as `video/tokens`.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class CacheDataset(Dataset[dict[str, Tensor]]):
             name: self.cache.read(self._layers[kind_of(name)], stored_name(name), rows)[0]
             for name in self.arrays
         }
-        label = self.labels[index].clone()  # a view would take every label along to another process
+        label = self.labels[index].clone()  # a tensor view would send all labels to the main process
         return {name: torch.from_numpy(value) for name, value in values.items()} | {"label": label}
 
     def text(self) -> Tensor:

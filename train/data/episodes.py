@@ -19,9 +19,9 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EpisodePool:
-    """The videos that episodes are drawn from: classes in order of name, each one's videos in order of id.
+    """The videos that episodes are drawn from, sorted by class name and then by id.
 
-    A video's position in this order is how episodes name it, so they do not depend on the cache's rows.
+    Episodes refer to videos by their position in this order, so they do not depend on the cache's rows.
     """
 
     split: str
@@ -32,11 +32,11 @@ class EpisodePool:
     rows: Indices
     """Each video's row in the cache."""
     groups: Indices
-    """A number for each video's recording. A query's supports are never of its own recording."""
+    """The id of each video's recording. A query and the supports of its class never share one."""
 
     @classmethod
     def of(cls, split: str, videos: Iterable[tuple[str, str, int]], classes: Iterable[str] = ()) -> Self:
-        """Order (class, id, row) triples. `classes` may name further classes, which have no usable video."""
+        """Sort (class, id, row) triples. `classes` may name further classes, which have no usable video."""
         ordered = sorted(videos)
         counts = dict.fromkeys(sorted({*classes, *(label for label, _, _ in ordered)}), 0)
         for label, _, _ in ordered:
@@ -60,7 +60,7 @@ class EpisodePool:
 
     @cached_property
     def grouped(self) -> bool:
-        """Whether any two videos are of one recording."""
+        """Whether any two videos come from the same recording."""
         return len(np.unique(self.groups)) < len(self)
 
     @property
@@ -69,18 +69,18 @@ class EpisodePool:
         return int(self._shots_possible.min()) if self.classes else 0
 
     @cached_property
-    def blocks(self) -> "Blocks":
-        return Blocks(self)
+    def blocks(self) -> "RecordingBlocks":
+        return RecordingBlocks(self)
 
     @cached_property
     def _shots_possible(self) -> Indices:
-        """For each class, its videos outside its smallest group."""
+        """For each class, the number of its videos outside its smallest recording."""
         most = np.zeros_like(self.counts)
         np.maximum.at(most, self.labels, self.blocks.others)
         return most
 
     def only(self, classes: Sequence[str]) -> Self:
-        """The same pool with these classes alone."""
+        """Return a pool with only these classes."""
         kept = set(classes)
         names = (self.classes[label] for label in self.labels)
         videos = zip(names, self.ids, self.rows.tolist(), strict=True)
@@ -88,7 +88,7 @@ class EpisodePool:
         return replace(pool, groups=self.groups[np.isin(self.rows, pool.rows)])
 
     def check(self, ways: int, shots: int, queries: int = 1) -> None:
-        """Refuse episodes that not every class can take part in."""
+        """Raise an error if there are too few classes, or a class has too few clips or recordings."""
         if len(self.classes) < ways:
             advice = f"Use --ways {len(self.classes)}, or add" if len(self.classes) > 1 else "Add"
             raise FsarError(
@@ -120,19 +120,19 @@ class EpisodePool:
             )
 
 
-class Blocks:
-    """A pool's videos by class and then group, so that a group's videos in a class fill a block of places."""
+class RecordingBlocks:
+    """A pool's videos, sorted by class and then recording. A block is one recording's videos in one class."""
 
     def __init__(self, pool: EpisodePool) -> None:
         self.span = int(pool.groups.max(initial=0)) + 1
         keys = pool.labels * self.span + pool.groups
         self.positions = np.argsort(keys, kind="stable")
-        """The position in the pool of the video at each place."""
+        """The position in the pool of each sorted video. The arrays below have the same order."""
         self.keys = keys[self.positions]
         self.starts = np.searchsorted(self.keys, self.keys)
         self.sizes = np.searchsorted(self.keys, self.keys, "right") - self.starts
         self.others = pool.counts[pool.labels] - self.sizes
-        """For each place, how many videos of its class are outside its block."""
+        """For each video, the number of videos of its class that are outside its block."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,15 +151,15 @@ class Episodes:
 def draw_episodes(
     pool: EpisodePool, indices: range, *, ways: int, shots: int, queries: int = 1, seed: int = 0
 ) -> Episodes:
-    """The episodes with these indices. Any one is the same whichever others are drawn with it."""
+    """Draw the episodes with these indices. No episode depends on which others are drawn with it."""
     pool.check(ways, shots, queries)
     key = np.uint64(derive_seed(seed, pool.split, ways, shots))
-    state = _mix(key, np.arange(indices.start, indices.stop, indices.step, dtype=np.uint64))
-    classes = _distinct(_mix(state, np.uint64(0)), np.int64(len(pool.classes)), ways)
-    per_class = _mix(state[:, None], np.arange(1, ways + 1, dtype=np.uint64))
+    state = _splitmix64(key, np.arange(indices.start, indices.stop, indices.step, dtype=np.uint64))
+    classes = _sample_distinct(_splitmix64(state, np.uint64(0)), np.int64(len(pool.classes)), ways)
+    per_class = _splitmix64(state[:, None], np.arange(1, ways + 1, dtype=np.uint64))
     if pool.grouped:
         return _draw_by_group(pool, classes, per_class, shots, queries)
-    videos = _distinct(per_class, pool.counts[classes], shots + queries)
+    videos = _sample_distinct(per_class, pool.counts[classes], shots + queries)
     videos += (np.cumsum(pool.counts) - pool.counts)[classes, None]
     return Episodes(classes, videos[..., :shots], videos[..., shots:])
 
@@ -167,24 +167,25 @@ def draw_episodes(
 def _draw_by_group(
     pool: EpisodePool, classes: Indices, state: NDArray[np.uint64], shots: int, queries: int
 ) -> Episodes:
-    """Draw each class's query among the videos that leave enough supports, then those from other groups."""
+    """Draw each class's query so that enough supports remain, then its supports from other recordings."""
     blocks = pool.blocks
-    for_query, for_block, for_support, for_more = (_mix(state, np.uint64(n)) for n in range(4))
+    for_query, for_block, for_support, for_more = (_splitmix64(state, np.uint64(n)) for n in range(4))
     firsts = (np.cumsum(pool.counts) - pool.counts)[classes]
-    able = np.flatnonzero(blocks.others >= shots)
-    low, high = np.searchsorted(able, [firsts, firsts + pool.counts[classes]])
-    query = able[low + _distinct(for_query, high - low, 1)[..., 0]]
+    eligible = np.flatnonzero(blocks.others >= shots)
+    low, high = np.searchsorted(eligible, [firsts, firsts + pool.counts[classes]])
+    query = eligible[low + _sample_distinct(for_query, high - low, 1)[..., 0]]
     # Every class that can takes its query from the first query's recording. Otherwise that recording would
     # be among the supports of the wrong classes only, and draw the query to them.
     wanted = classes * blocks.span + blocks.keys[query[:, :1]] % blocks.span
     found = np.searchsorted(blocks.keys, wanted).clip(max=len(pool) - 1)
     query = np.where((blocks.keys[found] == wanted) & (blocks.others[found] >= shots), found, query)
     start, size = blocks.starts[query][..., None], blocks.sizes[query][..., None]
-    in_block = start + (_distinct(for_block, size[..., 0], 1) + np.arange(queries)) % size
-    support = firsts[..., None] + _distinct(for_support, blocks.others[query], shots)
+    in_block = start + (_sample_distinct(for_block, size[..., 0], 1) + np.arange(queries)) % size
+    support = firsts[..., None] + _sample_distinct(for_support, blocks.others[query], shots)
     support += size * (support >= start)
-    # Further queries are any of the class. One of a support's group gives way to one of the query's block.
-    more = firsts[..., None] + _distinct(for_more, pool.counts[classes], queries)
+    # Further queries come from the whole class. One that shares a recording with a support is replaced by
+    # a video from the first query's block.
+    more = firsts[..., None] + _sample_distinct(for_more, pool.counts[classes], queries)
     clashes = (blocks.starts[more][..., None] == blocks.starts[support][..., None, :]).any(-1)
     clashes |= (blocks.starts[more] == start) | (np.arange(queries) == 0)
     return Episodes(classes, blocks.positions[support], blocks.positions[np.where(clashes, in_block, more)])
@@ -195,7 +196,9 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256("\0".join(map(str, parts)).encode()).digest()[:8]) >> 1
 
 
-def _mix(state: NDArray[np.uint64] | np.uint64, count: NDArray[np.uint64] | np.uint64) -> NDArray[np.uint64]:
+def _splitmix64(
+    state: NDArray[np.uint64] | np.uint64, count: NDArray[np.uint64] | np.uint64
+) -> NDArray[np.uint64]:
     """Output number `count` of the SplitMix64 generator that starts at `state`."""
     z = np.add(state, np.multiply(np.add(count, np.uint64(1)), np.uint64(0x9E3779B97F4A7C15)))
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -204,14 +207,14 @@ def _mix(state: NDArray[np.uint64] | np.uint64, count: NDArray[np.uint64] | np.u
     return mixed
 
 
-def _distinct(state: NDArray[np.uint64], sizes: Indices | np.int64, count: int) -> Indices:
+def _sample_distinct(state: NDArray[np.uint64], sizes: Indices | np.int64, count: int) -> Indices:
     """For each state, `count` different numbers below its size, in random order: (...) to (..., count).
 
     The j-th draw is a rank among the size − j numbers still free (a Lehmer code), so the work does not
     grow with the size.
     """
     slots = np.arange(count).reshape(-1, *[1] * state.ndim)
-    bits = (_mix(state, slots.astype(np.uint64)) >> np.uint64(32)).astype(np.int64)
+    bits = (_splitmix64(state, slots.astype(np.uint64)) >> np.uint64(32)).astype(np.int64)
     ranks = ((bits * (sizes - slots)) >> 32).astype(np.int32)
     for slot in range(count - 2, -1, -1):
         ranks[slot + 1 :] += ranks[slot + 1 :] >= ranks[slot]

@@ -8,7 +8,12 @@ from fsar.errors import CacheError, UsageError
 from fsar.settings import CheckedSettings, Range
 from fsar.stores import schema
 from fsar.stores.cache import Cache
-from fsar.train.data.extraction_hints import MissingLayerError, Wanted, command_to_add, plain
+from fsar.train.data.extraction_hints import (
+    LayerRequirements,
+    MissingLayerError,
+    command_to_add,
+    comparable_name,
+)
 from fsar.train.heads.base import Head
 
 _KIND_OF = {
@@ -30,7 +35,7 @@ Layers = dict[str, str]
 
 
 def kind_of(array: str) -> str:
-    """The kind of layer that holds an array. The usual arrays go by their names, and others as KIND/ARRAY."""
+    """The kind of layer that holds an array. Other arrays than the built-in ones are named KIND/ARRAY."""
     if array not in _KIND_OF and "/" not in array:
         raise UsageError(
             f"{array!r} is not an array of the cache. Choose from {', '.join(_KIND_OF)}, or name an array of "
@@ -40,13 +45,13 @@ def kind_of(array: str) -> str:
 
 
 def stored_name(array: str) -> str:
-    """What an array is called within its layer."""
+    """Return an array's name within its layer, without the KIND/ prefix."""
     return array.rpartition("/")[2]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LayerChoice(CheckedSettings):
-    """Picks among a cache's variants by what `fsar extract` was told. None takes the default layer's."""
+    """Chooses a variant by its extraction settings. None means the value in the default layer."""
 
     variant: str | None = None
     sampling: Literal["semantic", "grid"] | None = None
@@ -57,11 +62,11 @@ class LayerChoice(CheckedSettings):
     clip: str | None = None
 
 
-def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wanted:
-    """What a head and its user ask of each kind of layer that it reads."""
+def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> LayerRequirements:
+    """Return the settings that the head and the user require of each kind of layer that the head reads."""
     sampling = choice.sampling or ("semantic" if choice.clustering or choice.seeding else None)
     motion = {"sampling": sampling, "clustering": choice.clustering, "seeding": choice.seeding}
-    chosen: Wanted = {
+    chosen: LayerRequirements = {
         "appearance": {},
         "motion": motion | {"points": choice.tracked_points},
         "clip": {"model": choice.clip},
@@ -80,34 +85,35 @@ def wanted_layers(head: type[Head], settings: Any, choice: LayerChoice) -> Wante
     return wanted
 
 
-def choose_layers(cache: Cache, wanted: Wanted, variant: str | None = None) -> Layers:
+def choose_layers(cache: Cache, wanted: LayerRequirements, variant: str | None = None) -> Layers:
     """For each kind, the layer that has what is wanted and is otherwise most like the default one.
 
-    Unless its variant is named, its points must be chosen as the default's in all that is not asked for, or
+    Unless its variant is named, its other point settings must equal those of the default layer. Otherwise
     an ablation would change two things at once.
     """
     layers: Layers = {}
     for kind, names in _candidates(cache, wanted, variant).items():
         values = wanted[kind]
-        if kind == "tokens" and "clip" in layers:  # the tower that is tuned must be that of the class names
+        if kind == "tokens" and "clip" in layers:  # the tuned blocks must match the text embeddings' model
             values = values | {"weights": cache.layer(layers["clip"]).settings["weights"]}
         elif kind == "tokens" and not values and "clip" in cache.layers and names != [f"{kind}.{variant}"]:
             values = {"weights": cache.layer("clip").settings["weights"]}
-        fitting = [name for name in names if _has(cache.layer(name).settings, values)]
-        usual = cache.features(kind) if kind in cache.layers else {}
-        unasked = {
+        fitting = [name for name in names if _matches(cache.layer(name).settings, values)]
+        defaults = cache.features(kind) if kind in cache.layers else {}
+        differing = {
             name: difference
             for name in fitting
-            if name != f"{kind}.{variant}" and (difference := _unasked(cache.features(name), usual, values))
+            if name != f"{kind}.{variant}"
+            and (difference := _other_differences(cache.features(name), defaults, values))
         }
-        if not (fitting := [name for name in fitting if name not in unasked]):
+        if not (fitting := [name for name in fitting if name not in differing]):
             described = "".join(f", {key} {value}" for key, value in wanted[kind].items())
             problem = f"{cache.location} has no {kind} layer{described.replace(',', ' with', 1)}"
-            taken = [name.partition(".")[2] for name in unasked]
-            for name, difference in zip(taken, unasked.values(), strict=True):
+            taken = [name.partition(".")[2] for name in differing]
+            for name, difference in zip(taken, differing.values(), strict=True):
                 problem += f", other than --variant {name}, whose {difference}"
             raise MissingLayerError(f"{problem}.", command_to_add(cache, wanted, taken))
-        layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), usual))
+        layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), defaults))
     frames = {name: (schema.IMPLIED | cache.layer(name).settings)["frames"] for name in layers.values()}
     if len(set(frames.values())) > 1:
         counts = ", ".join(f"{name} has {count}" for name, count in frames.items())
@@ -126,7 +132,7 @@ def match_layers(
     layers: Layers = {}
     for kind, names in _candidates(cache, recorded, variant).items():
         settings, want = recorded[kind], schema.features(recorded[kind])
-        nearest = min(  # of those with the same features, such as int8 and float16 patches, the most alike
+        nearest = min(  # several may have the same features, such as int8 and float16 patches
             names,
             key=lambda n: (_distance(cache.features(n), want), _distance(cache.layer(n).settings, settings)),
             default=None,
@@ -148,7 +154,7 @@ def match_layers(
 
 
 def _candidates(cache: Cache, kinds: Collection[str], variant: str | None) -> dict[str, list[str]]:
-    """For each kind, the layer of that variant; where there is none, all of the kind's."""
+    """For each kind, list the layer of that variant, or all layers of the kind if it has no such variant."""
     named = {kind: [name] for kind in kinds if variant and (name := f"{kind}.{variant}") in cache.layers}
     if variant and not named:
         raise CacheError(
@@ -158,14 +164,17 @@ def _candidates(cache: Cache, kinds: Collection[str], variant: str | None) -> di
     return {kind: named.get(kind) or cache.variants(kind) for kind in kinds}
 
 
-def _has(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
-    return all(key in settings and plain(settings[key]) == plain(value) for key, value in values.items())
+def _matches(settings: Mapping[str, Any], values: Mapping[str, Any]) -> bool:
+    return all(
+        key in settings and comparable_name(settings[key]) == comparable_name(value)
+        for key, value in values.items()
+    )
 
 
-def _unasked(have: Mapping[str, Any], usual: Mapping[str, Any], asked: Collection[str]) -> str:
-    """How a layer's points differ from the usual ones in settings that were not `asked` for."""
-    keys = [key for key in _POINT_SETTINGS if key in have and key in usual and key not in asked]
-    return schema.differences(*({key: each[key] for key in keys} for each in (have, usual)))
+def _other_differences(have: Mapping[str, Any], defaults: Mapping[str, Any], asked: Collection[str]) -> str:
+    """Describe how a layer's point settings differ from the default layer's, except in those `asked` for."""
+    keys = [key for key in _POINT_SETTINGS if key in have and key in defaults and key not in asked]
+    return schema.differences(*({key: each[key] for key in keys} for each in (have, defaults)))
 
 
 def _distance(a: Mapping[str, Any], b: Mapping[str, Any]) -> int:

@@ -16,12 +16,12 @@ from fsar.stores.manifest import Row
 from fsar.stores.schema import KINDS
 from fsar.train.data.episodes import EpisodePool, Indices
 from fsar.train.data.layer_choice import Layers, kind_of, stored_name
-from fsar.train.data.near_copies import changes, near_copies
+from fsar.train.data.near_copies import near_copies, temporal_variation
 from fsar.train.data.points import draw_points, first_points, take_points
 from fsar.train.machine import Machine
 
-AHEAD = 2
-"""The batches that are prepared while one is in use, each by a thread of its own."""
+PREFETCH_BATCHES = 2
+"""The number of batches that are prepared while one is in use, each by a thread of its own."""
 Batch = dict[str, Tensor]
 """A head's `Features`, and `labels` (V,), each video's class in its pool."""
 Batches = Generator[Batch, None, None]
@@ -30,24 +30,29 @@ Batches = Generator[Batch, None, None]
 def pool_of(cache: Cache, split: str, layers: Iterable[str], *, by_file: bool = True) -> EpisodePool:
     """A split's usable videos.
 
-    One that failed in any default layer is left out, read or not, so that all methods get the same episodes.
-    `by_file` is that of `recordings`. Outside the training split, re-encoded copies are one recording too.
+    A video that failed in any default layer is left out, even if the head does not read that layer, so that
+    all methods get the same episodes. `by_file` is passed to `recordings`. In the validation and test splits,
+    re-encoded copies also count as one recording.
     """
-    usual = [k for k in KINDS if k in cache.layers and cache.manifest.finished(cache.layers[k])]
+    default_layers = [k for k in KINDS if k in cache.layers and cache.manifest.finished(cache.layers[k])]
     classes, labels = cache.classes, cache.labels
-    rows = cache.rows(split, [*layers, *usual]).tolist()
+    rows = cache.rows(split, [*layers, *default_layers]).tolist()
     listed = (classes[label] for label in np.unique(labels[cache.rows(split, [])]))
     pool = EpisodePool.of(split, ((classes[labels[row]], cache.ids[row], row) for row in rows), listed)
     if cache.dataset not in OWN_DATA:
         return pool
-    copies = _re_encodings(cache, tuple(pool.rows.tolist())) if split != "train" and "clip" in usual else ()
+    copies = (
+        _re_encodings(cache, tuple(pool.rows.tolist()))
+        if split != "train" and "clip" in default_layers
+        else ()
+    )
     groups = recordings(rows_of(cache, pool), by_file=by_file, also=copies)
     return replace(pool, groups=np.array(groups, np.int64))
 
 
 @lru_cache(maxsize=8)  # A sweep asks for the same pools for each of its cells.
 def _re_encodings(cache: Cache, rows: tuple[int, ...]) -> list[Link]:
-    clips = [[changes(cache.read("clip", "frames", [row])[0])] for row in rows]
+    clips = [[temporal_variation(cache.read("clip", "frames", [row])[0])] for row in rows]
     return list(near_copies(clips, cache.labels[list(rows)].tolist()))
 
 
@@ -62,16 +67,16 @@ def text_of(cache: Cache, layer: str, classes: Iterable[str]) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Pick:
+class BatchRequest:
     """The videos of one batch, by their positions in the pool."""
 
     positions: Indices
     seed: int | None = None
-    """Draws each video's view and points. None takes the videos as they are."""
+    """The seed for sampling each video's view and points. With None, there is no augmentation."""
 
 
 class VideoLoader:
-    """The arrays that a head reads, for the videos of one pool."""
+    """Loads the arrays that a head reads, for the videos of one pool."""
 
     def __init__(
         self,
@@ -95,13 +100,13 @@ class VideoLoader:
             arrays.append("cluster")
         self._specs = {name: cache.spec(layers[kind_of(name)], stored_name(name)) for name in arrays}
         self._labels = pool.labels
-        self._held = self._views_held() if use_views else np.ones((1, len(pool)), bool)
-        self._kept: Batch | None = None
+        self._has_view = self._available_views() if use_views else np.ones((1, len(pool)), bool)
+        self._preloaded: Batch | None = None
 
     @property
     def views(self) -> int:
-        """How many versions of a video are drawn from, itself among them."""
-        return len(self._held)
+        """The number of views to sample from, including the original video."""
+        return len(self._has_view)
 
     @property
     def video_bytes(self) -> int:
@@ -113,31 +118,31 @@ class VideoLoader:
             return None
         return self.machine.send(text_of(self.cache, self.layers["clip"], self.pool.classes))
 
-    def keep(self, home: torch.device) -> None:
-        """Read every view of every video once, into the memory of `home`."""
-        views, positions = np.nonzero(self._held)
-        kept = self._empty(len(positions), home)
+    def preload(self, device: torch.device) -> None:
+        """Read every view of every video once, into the memory of `device`."""
+        views, positions = np.nonzero(self._has_view)
+        preloaded = self._empty(len(positions), device)
         for part in self._slices(len(positions)):
             for name, values in self._read(positions[part], views[part]).items():
-                kept[name][part] = values
-        self._slots = np.cumsum(self._held).reshape(self._held.shape) - 1
-        self._kept = kept
+                preloaded[name][part] = values
+        self._slots = np.cumsum(self._has_view).reshape(self._has_view.shape) - 1
+        self._preloaded = preloaded
 
     def in_order(self, positions: Indices | None = None) -> Batches:
-        """The videos at `positions` (None: all) as they are, in batches that suit the machine."""
+        """Load the videos at `positions`, or all, without augmentation, in batches that suit the machine."""
         chosen = np.arange(len(self.pool)) if positions is None else positions
-        return self.batches(Pick(chosen[part]) for part in self._slices(len(chosen)))
+        return self.batches(BatchRequest(chosen[part]) for part in self._slices(len(chosen)))
 
-    def batches(self, picks: Iterable[Pick]) -> Batches:
-        """Each pick on the device. Threads read ahead, and copy to a GPU on a stream of their own."""
+    def batches(self, requests: Iterable[BatchRequest]) -> Batches:
+        """Load each batch onto the device. Threads read ahead, and copy to a GPU on a separate stream."""
         device = self.machine.device
         stream = torch.cuda.Stream(device) if self.machine.cuda else None  # type: ignore[no-untyped-call]
 
-        def prepare(pick: Pick) -> tuple[Batch, torch.cuda.Event | None]:
+        def prepare(request: BatchRequest) -> tuple[Batch, torch.cuda.Event | None]:
             if stream is None:
-                return self._load(pick), None
+                return self._load(request), None
             with torch.cuda.stream(stream):
-                return self._load(pick), stream.record_event()
+                return self._load(request), stream.record_event()
 
         def take() -> Batch:
             batch, copied = queue.popleft().result()
@@ -149,10 +154,10 @@ class VideoLoader:
             return batch
 
         queue: deque[Future[tuple[Batch, torch.cuda.Event | None]]] = deque()
-        with ThreadPoolExecutor(AHEAD, "fsar-reader") as reader:
-            for pick in picks:
-                queue.append(reader.submit(prepare, pick))
-                if len(queue) > AHEAD:
+        with ThreadPoolExecutor(PREFETCH_BATCHES, "fsar-reader") as reader:
+            for request in requests:
+                queue.append(reader.submit(prepare, request))
+                if len(queue) > PREFETCH_BATCHES:
                     yield take()
             while queue:
                 yield take()
@@ -161,22 +166,24 @@ class VideoLoader:
         size = min(max(self.machine.batch_bytes // self.video_bytes, 1), 256)
         return (slice(start, start + size) for start in range(0, count, size))
 
-    def _views_held(self) -> np.typing.NDArray[np.bool_]:
+    def _available_views(self) -> np.typing.NDArray[np.bool_]:
         """(views, videos): whether every layer that is read has that view of that video."""
         names = sorted({self.layers[kind_of(array)] for array in self._specs})
-        held = [np.ones(len(self.pool), bool)]
-        while self.cache.layers.keys() >= set(views := [f"{name}@{len(held)}" for name in names]):
+        has_view = [np.ones(len(self.pool), bool)]
+        while self.cache.layers.keys() >= set(views := [f"{name}@{len(has_view)}" for name in names]):
             self.cache.require(views)
-            held.append(np.isin(self.pool.rows, self.cache.rows(None, views)))
-        return np.stack(held)
+            has_view.append(np.isin(self.pool.rows, self.cache.rows(None, views)))
+        return np.stack(has_view)
 
-    def _load(self, pick: Pick) -> Batch:
-        positions, send = pick.positions, self.machine.send
-        rng = None if pick.seed is None else np.random.default_rng(pick.seed)
+    def _load(self, request: BatchRequest) -> Batch:
+        positions, send = request.positions, self.machine.send
+        rng = None if request.seed is None else np.random.default_rng(request.seed)
         views = np.zeros_like(positions) if rng is None else rng.integers(self.views, size=len(positions))
-        views *= self._held[views, positions]  # a view that failed gives way to the video itself
+        views *= self._has_view[views, positions]  # use the original video where a view failed
         batch = (
-            self._read(positions, views) if self._kept is None else self._gather(self._kept, positions, views)
+            self._read(positions, views)
+            if self._preloaded is None
+            else self._gather(self._preloaded, positions, views)
         )
         batch = {name: send(values) for name, values in batch.items()}
         if self._points is not None and self._draws and rng is not None:
@@ -188,7 +195,7 @@ class VideoLoader:
         return batch | {"labels": send(torch.from_numpy(self._labels[positions]))}
 
     def _empty(self, count: int, device: torch.device | None = None) -> Batch:
-        """Room for `count` videos: on `device`, or where the machine copies from fastest."""
+        """Allocate `count` videos on `device`, or else in CPU memory, which is pinned if there is a GPU."""
         pin = device is None and self.machine.cuda
         return {
             name: torch.empty(
@@ -206,12 +213,12 @@ class VideoLoader:
                 self.cache.read(layer, stored_name(name), rows[start:stop], out=out.numpy()[start:stop])
         return batch
 
-    def _gather(self, kept: Batch, positions: Indices, views: Indices) -> Batch:
+    def _gather(self, preloaded: Batch, positions: Indices, views: Indices) -> Batch:
         slots = self._slots[views, positions]
-        if next(iter(kept.values())).is_cuda:
+        if next(iter(preloaded.values())).is_cuda:
             index = self.machine.send(torch.from_numpy(slots))
-            return {name: values.index_select(0, index) for name, values in kept.items()}
+            return {name: values.index_select(0, index) for name, values in preloaded.items()}
         batch = self._empty(len(slots))
         for name, out in batch.items():  # torch would start a second team of threads beside the step's
-            np.take(kept[name].numpy(), slots, axis=0, out=out.numpy(), mode="clip")
+            np.take(preloaded[name].numpy(), slots, axis=0, out=out.numpy(), mode="clip")
         return batch

@@ -21,8 +21,8 @@ def first_points(features: Mapping[str, Tensor], count: int | None) -> dict[str,
 def draw_points(cluster: Tensor, count: int, noise: Tensor) -> Tensor:
     """Indices (V, count) of points drawn at random, given each one's cluster and 31 random bits, both (V, M).
 
-    The result is like the first `count` points, which evaluation takes: each place holds a point of the
-    same cluster as there, and a cluster's points keep their order.
+    The result is like the first `count` points, which evaluation takes: each position holds a point of the
+    same cluster as it does there, and a cluster's points keep their order.
     """
     base = cluster.long() << 31
     in_order, shuffled = base.argsort(stable=True), (base + noise).argsort(stable=True)

@@ -15,7 +15,7 @@ from fsar.stores.groups import common_file
 from fsar.stores.listing import SPLITS
 from fsar.terminal import fsar_command
 from fsar.train.data.episodes import EpisodePool
-from fsar.train.data.extraction_hints import plain
+from fsar.train.data.extraction_hints import comparable_name
 from fsar.train.data.loader import pool_of, rows_of
 from fsar.train.evaluation.predictions import predictions_path, write_predictions
 from fsar.train.evaluation.results import Comparison, Score
@@ -140,9 +140,9 @@ def score_model(
     """Embed a pool once, and score it at each of the protocol's ways and shots."""
     protocol.check(pool)
     videos = model.videos(pool)
-    trained_on = set(map(plain, model.train_classes))
+    trained_on = set(map(comparable_name, model.train_classes))
     seen = sum(
-        plain(name) in trained_on or not digests.isdisjoint(model.train_digests)
+        comparable_name(name) in trained_on or not digests.isdisjoint(model.train_digests)
         for name, digests in zip(pool.classes, class_digests(model.cache, pool), strict=True)
     )
     if seen and pool.split != "train":

@@ -138,7 +138,7 @@ class Loop:
             self._features_on_device = home == machine.device
             try:
                 for videos in kept:
-                    videos.keep(home)
+                    videos.preload(home)
             except Exception as error:
                 if not out_of_memory(error):
                     raise

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fsar.hardware import out_of_memory, release_memory
 from fsar.train.data.episodes import derive_seed, draw_episodes
-from fsar.train.data.loader import AHEAD, Batch, Batches, Pick, VideoLoader
+from fsar.train.data.loader import PREFETCH_BATCHES, Batch, Batches, BatchRequest, VideoLoader
 from fsar.train.evaluation.scoring import widened
 from fsar.train.fit.plan import Plan
 from fsar.train.heads.base import Embedding, Head
@@ -69,7 +69,7 @@ class Stepper:
         self._video_peak = PEAK_OVER_SAVED * max(self._saved_bytes(2) - self._saved_bytes(1), 1)
         # The gradients, Adam's two moments, and the batches in use and read ahead.
         self._fixed_bytes = 3 * sum(each.nbytes for each in self._parameters.values())
-        self._fixed_bytes += (AHEAD + 1) * self.pass_videos * videos.video_bytes
+        self._fixed_bytes += (PREFETCH_BATCHES + 1) * self.pass_videos * videos.video_bytes
         self.chunks = 1
         if self.step_bytes > self.machine.free_bytes():
             release_memory()  # what an earlier run in this process freed may still count as used
@@ -88,7 +88,7 @@ class Stepper:
 
     def batches(self, start: int) -> Batches:
         """The batches for `step`, from step `start` on. Each has a pass's supports, then its queries."""
-        return self.videos.batches(self._picks(start))
+        return self.videos.batches(self._batch_requests(start))
 
     def step(self, step: int, batches: Iterator[Batch]) -> Tensor:
         """Make update `step`. Returns its loss and its accuracy in percent, (2,), still on the device."""
@@ -133,7 +133,7 @@ class Stepper:
                 moments.setdefault(int(index), {})[name] = value.clone()
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
-    def _picks(self, start: int) -> Iterator[Pick]:
+    def _batch_requests(self, start: int) -> Iterator[BatchRequest]:
         plan, settings = self.plan, self.settings
         for step in range(start, plan.steps):
             episodes = draw_episodes(
@@ -146,12 +146,12 @@ class Stepper:
             )
             for part in self._parts:
                 positions = np.concatenate([episodes.support[part].ravel(), episodes.query[part].ravel()])
-                yield Pick(positions, derive_seed(settings.seed, "views", step, part.start))
+                yield BatchRequest(positions, derive_seed(settings.seed, "views", step, part.start))
 
     @torch.enable_grad()
     def _saved_bytes(self, count: int) -> int:
         """The bytes of activations that encoding `count` videos saves for the backward pass."""
-        (batch,) = self.videos.batches([Pick(np.zeros(count, np.int64))])
+        (batch,) = self.videos.batches([BatchRequest(np.zeros(count, np.int64))])
         del batch["labels"]
         saved: set[torch.UntypedStorage] = set()
         self.head.eval()  # so that no running statistic changes

@@ -27,7 +27,7 @@ def test_only_new_and_changed_clips_are_extracted(support, clips, extracted, mon
 
     classifier = fsar.Classifier()
     with monkeypatch.context() as patch:
-        patch.setattr(Extractor, "_once", lambda *_: pytest.fail("a model was loaded"))
+        patch.setattr(Extractor, "_load_once", lambda *_: pytest.fail("a model was loaded"))
         assert scores(classifier, support) == first
 
     shutil.copy(clips / "falling/2.mp4", support / "falling/0.mp4")

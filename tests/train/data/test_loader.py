@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fsar.train import machine as hardware
-from fsar.train.data.loader import Pick, VideoLoader, pool_of
+from fsar.train.data.loader import BatchRequest, VideoLoader, pool_of
 from fsar.train.data.points import draw_points
 from fsar.train.machine import Machine, cgroup_room, free_memory
 
@@ -25,9 +25,9 @@ def videos_of(cache, **options):
 def test_a_video_comes_whole_from_one_of_its_views(cache, kept):
     videos = videos_of(cache, use_views=True)
     if kept:
-        videos.keep(CPU.device)
+        videos.preload(CPU.device)
     positions = np.arange(36)[::-1].copy()
-    drawn, plain = videos.batches([Pick(positions, seed=1), Pick(positions)])
+    drawn, plain = videos.batches([BatchRequest(positions, seed=1), BatchRequest(positions)])
     rows = videos.pool.rows[positions]
     assert np.array_equal(plain["frames"], cache.read("clip", "frames", rows))
     assert np.array_equal(plain["labels"], cache.labels[rows])
@@ -42,7 +42,7 @@ def test_a_video_comes_whole_from_one_of_its_views(cache, kept):
 
 def test_evaluation_takes_the_first_points_and_training_draws_them(cache):
     videos = videos_of(cache, points=4, draw_points=True)
-    plain, drawn = videos.batches([Pick(np.arange(36)), Pick(np.arange(36), seed=0)])
+    plain, drawn = videos.batches([BatchRequest(np.arange(36)), BatchRequest(np.arange(36), seed=0)])
     tracks, visible = (cache.read("motion", name, videos.pool.rows) for name in ("tracks", "visible"))
     assert np.array_equal(plain["tracks"], tracks[:, :, :4])
     index = (drawn["tracks"].numpy()[:, 0, :, None] == tracks[:, 0, None]).all(-1).argmax(-1)

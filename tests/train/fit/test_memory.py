@@ -89,7 +89,7 @@ def test_features_give_way_first_and_a_failed_step_leaves_no_gradient(cache, tmp
     loss, seen = Stepper._loss, []
 
     def failing_once(stepper, *given):
-        seen.append((stepper.videos._kept is not None, stepper.chunks))
+        seen.append((stepper.videos._preloaded is not None, stepper.chunks))
         if len(seen) == 4:  # the second pass of the second step
             raise torch.OutOfMemoryError
         return loss(stepper, *given)

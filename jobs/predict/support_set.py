@@ -1,4 +1,4 @@
-"""A support set as one episode, in which each class may have its own number of clips."""
+"""Score queries against a fixed support set, in which each class may have a different number of clips."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -16,11 +16,11 @@ from fsar.train.evaluation.scoring import NotFiniteError, embed_batch, widened
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.machine import Machine
 
-ONE_AT_A_TIME = 100
-"""Past this many clips, several recordings are left out at a time, in down to 10 folds, to bound the time."""
+MAX_CLIPS_FOR_LEAVE_ONE_OUT = 100
+"""With more clips, k-fold cross-validation (at least 10 folds) is used instead, to limit the time."""
 
 
-class Episode:
+class SupportSet:
     """Add the support clips in batches, and call `finish`. `text` (N, P, D) has the classes' prompts."""
 
     def __init__(self, head: Head, machine: Machine, classes: Sequence[str], text: Tensor | None) -> None:
@@ -44,35 +44,35 @@ class Episode:
         self._prototypes = [self._prototype(members) for members in self._members]
 
     def probabilities(self, clips: Sequence[VideoFeatures]) -> Tensor:
-        """(Q, N) for Q queries."""
+        """Return the probabilities (Q, N) of the N classes for Q queries."""
         return self._score(self._prototypes, self._embed(clips, [0] * len(clips))[1])
 
-    def left_out(self, recordings: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-        """Clips with their probabilities (N,) in an episode without any clip of their recording.
+    def leave_one_out(self, recordings: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+        """Yield each clip's index and probabilities (N,), scored without any clip of its recording.
 
-        `recordings` (V,) number the groups. A class that has only that recording keeps it, and its clips are
-        not tested. A head sees the support set only as prototypes, so whatever it works out from the whole
-        set lacks the clips too.
+        `recordings` (V,) has each clip's recording id. A class with only one recording keeps its clips, and
+        they are not tested. A head sees the support set only through the prototypes, so its statistics of
+        the whole set also exclude the held-out clips.
         """
-        folds = max(10, ONE_AT_A_TIME**2 // len(recordings))
+        folds = max(10, MAX_CLIPS_FOR_LEAVE_ONE_OUT**2 // len(recordings))
         fold_of = {recording: n % folds for n, recording in enumerate(dict.fromkeys(recordings))}
-        leaving: defaultdict[int, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
+        held_out: defaultdict[int, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
         for label, members in enumerate(self._members):
             for clip in members:
-                leaving[fold_of[recordings[clip]]][label].append(clip)
-        for by_class in leaving.values():
+                held_out[fold_of[recordings[clip]]][label].append(clip)
+        for by_class in held_out.values():
             prototypes, tested = list(self._prototypes), []
-            for label, gone in by_class.items():
-                if rest := sorted({*self._members[label]} - {*gone}):
+            for label, removed in by_class.items():
+                if rest := sorted({*self._members[label]} - {*removed}):
                     prototypes[label] = self._prototype(rest)
-                    tested += gone
+                    tested += removed
             if tested:
                 queries = {name: values[tested] for name, values in self._as_queries.items()}
                 yield from zip(tested, self._score(prototypes, queries), strict=True)
 
     @torch.no_grad()
     def _embed(self, clips: Sequence[VideoFeatures], labels: Sequence[int]) -> tuple[Embedding, Embedding]:
-        """The clips as supports and as queries, exactly as evaluation gives them to the head."""
+        """Embed the clips both as supports and as queries, exactly as evaluation does."""
         head, machine = self._head, self._machine
         arrays = {
             name: np.stack([clip[LayerName(kind_of(name))][stored_name(name)] for clip in clips])
@@ -94,9 +94,9 @@ class Episode:
 
     @torch.no_grad()
     def _score(self, prototypes: Sequence[Embedding], queries: Embedding) -> Tensor:
-        """Probabilities (Q, N), in float64 and so on the CPU: Apple's GPUs have no such type."""
+        """Return probabilities (Q, N) in float64. This uses the CPU, since Apple's GPUs have no float64."""
         logits = self._head.score(
-            {name: _stacked([each[name] for each in prototypes])[None] for name in prototypes[0]},
+            {name: _pad_and_stack([each[name] for each in prototypes])[None] for name in prototypes[0]},
             {name: values[None] for name, values in queries.items()},
             None if self._text is None else self._text[None],
         )
@@ -106,6 +106,6 @@ class Episode:
         return probabilities
 
 
-def _stacked(prototypes: list[Tensor]) -> Tensor:
-    """Where a head keeps each support, classes with fewer supports are padded with zeros."""
+def _pad_and_stack(prototypes: list[Tensor]) -> Tensor:
+    """Stack the prototypes. If a head keeps every support, smaller classes are padded with zeros."""
     return pad_sequence(prototypes, batch_first=True) if prototypes[0].ndim else torch.stack(prototypes)
