@@ -133,7 +133,7 @@ def test_calibration_favours_the_cue_that_tells_the_training_classes_apart():
     head, features, _ = build("fused-1", calibrate=False, text=False)
     head.calibrate([motion_classes(features) | {"labels": LABELS}], None)
     gain = {cue: weight / PRIOR[cue] for cue, weight in zip(head.cues, head.weights.tolist(), strict=True)}
-    assert max(gain["clip"], gain["dino"]) < 1 < gain["path"]
+    assert 1.1 * max(gain["clip"], gain["dino"], 1) < gain["path"]
 
 
 def test_calibration_keeps_the_prior_where_no_episode_can_be_drawn():
