@@ -1,5 +1,6 @@
 """A head joined to the layers of a cache that it reads."""
 
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -41,6 +42,19 @@ def version_notes(settings: Settings, cache: Cache) -> list[str]:
         "This cache lacks dense motion, so version 1 of fused is used. For version 2, add it with: "
         + cache.extract_command("--dense")
     ]
+
+
+def prompt_note(run: Run, cache: Cache, layers: Layers) -> str:
+    """A line for the user, if a run reads class names and the cache now has other prompts for them."""
+    if "text" not in run.settings.head_class.reads(run.settings.head):
+        return ""
+    trained = run.layers["clip"].get("prompts", [])
+    if trained == cache.layer(layers["clip"]).settings.get("prompts", []):
+        return ""
+    flags = shlex.join(word for each in trained for word in ("--prompt", each))
+    return (
+        f"{run.path} was trained with other prompts than the cache's. To restore them, extract with {flags}"
+    )
 
 
 def inputs_for(cache: Cache, layers: Layers, settings: Settings, train_classes: int) -> Inputs:

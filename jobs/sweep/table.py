@@ -109,7 +109,13 @@ class Table:
             if each.unlike_paper and each.dataset in papers
         )
         shown = self.sweep.caveat and any(record["published"] is not None for record in self.records)
-        return [*([self.sweep.caveat] if shown else []), *withheld]
+        newer = {record["method"] for record in self.records if record.get("version", 1) > 1}
+        older = dict.fromkeys(
+            f"{record['row']} on {record['data']} is version 1 of {record['method']}."
+            for record in self.records
+            if record.get("method") in newer and record["version"] == 1
+        )
+        return [*([self.sweep.caveat] if shown else []), *withheld, *older]
 
 
 def _over_seeds(scores: Sequence[Score]) -> dict[str, Any]:

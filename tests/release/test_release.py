@@ -1,6 +1,7 @@
 """Caches and runs of release 6b91fba still open, score, resume and train as they did."""
 
 import json
+import shlex
 import shutil
 
 import cv2
@@ -106,6 +107,14 @@ def test_the_cache_trains_without_dense_motion_and_says_how_to_add_it(release, c
     assert [run.settings.head_class for run in (before, after)] == [FusedVersion1, Fused]
     scores = fsar.evaluate(release / "runs/fused", cache, **EPISODES)
     assert [score.accuracy for score in scores] == pytest.approx(expected(release, "scores")["fused"])
+
+
+def test_an_interrupted_run_says_which_prompts_let_it_resume(release):
+    extract(release, release / "cache", prompt="a clip of {}")
+    with pytest.raises(fsar.FsarError, match="extract with --prompt") as refusal:
+        fsar.train_head(release / "cache", release / "runs/fused-unfinished", **MACHINE)
+    extract(release, release / "cache", prompt=shlex.split(str(refusal.value).split("extract with")[1])[1::2])
+    assert fsar.train_head(release / "cache", release / "runs/fused-unfinished", **MACHINE).finished
 
 
 def test_the_same_videos_give_the_features_that_the_cache_holds(release):

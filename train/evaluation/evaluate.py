@@ -22,8 +22,9 @@ from fsar.train.evaluation.results import Comparison, Score
 from fsar.train.evaluation.scoring import Outcome, embed, mean_with_interval, score_episodes
 from fsar.train.fit.plan import class_digests
 from fsar.train.heads import METHODS
+from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine
-from fsar.train.model import Model, layers_for, version_notes
+from fsar.train.model import Model, layers_for, prompt_note, version_notes
 from fsar.train.runs import Run, is_run, open_run, open_runs
 from fsar.train.settings.methods import MethodChoice, is_import_path
 from fsar.train.settings.parsing import check_name, field_names, with_plain_keys
@@ -173,6 +174,7 @@ def score_model(
         accuracy, ci95 = mean_with_interval(outcome.episodes)
         result = Score(
             method=model.method,
+            version=2 if isinstance(model.head, Fused) else 1,
             split=pool.split,
             ways=ways,
             shots=shots,
@@ -236,6 +238,8 @@ def _load(
     _refuse(values, fixed, f"was fixed when {run.path} was trained")
     variant = settings.layers.variant if "variant" in values else None
     model = Model.trained(opened(cache), run, Machine.pick(settings.machine), variant)
+    if note := prompt_note(run, model.cache, model.layers):
+        reporter.say(note)
     if not run.finished:
         reporter.say(
             f"{run.path} is unfinished; these are its best weights so far, from step {run.best_step}."

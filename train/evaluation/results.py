@@ -7,6 +7,8 @@ from typing import Any, Self
 @dataclass(frozen=True, kw_only=True)
 class Score:
     method: str
+    version: int = 1
+    """The version of the method. Only `fused` has a second."""
     split: str
     ways: int
     shots: int
@@ -53,7 +55,8 @@ class Score:
         return (
             f"{self.method}, {self.split}, {self.ways}-way {self.shots}-shot: "
             f"{self.accuracy:.2f} ± {self.ci95:.2f} % ({self.episodes:,} episodes, {self.videos:,} videos, "
-            f"coverage {percent(self.coverage)}, class names {'' if self.uses_class_names else 'not '}used)"
+            f"coverage {percent(self.coverage)}, class names {'' if self.uses_class_names else 'not '}used"
+            + (")" if self.version == 1 else f", version {self.version})")
         )
 
 

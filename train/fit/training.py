@@ -23,7 +23,7 @@ from fsar.train.evaluation.evaluate import Protocol, opened, score_model
 from fsar.train.fit.loop import Loop
 from fsar.train.fit.plan import WAYS, Plan, fingerprint, make_plan
 from fsar.train.machine import Machine, MachineSettings
-from fsar.train.model import Model, inputs_for, layers_for, version_notes
+from fsar.train.model import Model, inputs_for, layers_for, prompt_note, version_notes
 from fsar.train.run_files import Record
 from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
 from fsar.train.settings.methods import Method
@@ -124,6 +124,9 @@ class TrainingJob:
         """Give a trained run its results, unless it has them for the test videos as they are now."""
         pool = pool_of(self.cache, "test", self.layers.values())
         data = fingerprint(self.cache, pool)
+        if note := prompt_note(run, self.cache, self.layers):
+            reporter.say(note)
+            data += json.dumps(self.record.layers["clip"].get("prompts"))
         if run.read_json(RESULTS).get("data") != data:
             model, protocol = Model.trained(self.cache, run, self.machine), _test_protocol(pool, reporter)
             scored = score_model(model, pool, protocol, reporter) if protocol else ()
@@ -152,6 +155,10 @@ class TrainingJob:
         if have["settings"] != want["settings"]:
             raise _other_run(run, schema.differences(have["settings"], want["settings"]))
         run.require_same_code()
+        if (note := prompt_note(run, self.cache, self.layers)) and not run.finished:
+            raise FsarError(f"A run cannot change its prompts midway. {note}")
+        for each in (*have["layers"].values(), *want["layers"].values()):
+            each.pop("prompts", None)
         if have != want:
             raise FsarError(
                 f"The run {run.path} was trained on other videos, features or views than "

@@ -112,6 +112,16 @@ def test_a_column_is_headed_by_the_shortest_name_that_tells_its_cache_apart():
     assert [data.name for data in sweep.data] == ["mine", "a/same", "b/same", "hmdb51", "half", "full"]
 
 
+def test_a_row_that_mixes_the_versions_of_fused_says_so():
+    for name in ("new", "old"):
+        make_cache(name, grid=2)
+    assert CliRunner().invoke(main, ["drop", "old", "dense"]).exit_code == 0
+    file = written('row = [{ name = "Ours", settings = { steps = 0, val_episodes = 2 } }]')
+    table = run_sweep(file, caches=["new", "old"]).render("markdown")
+    assert "Ours on old is version 1 of fused." in table
+    assert "Ours on new" not in table
+
+
 def test_a_failed_run_does_not_stop_the_others():
     benchmark()
     bad = (
