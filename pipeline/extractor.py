@@ -1,7 +1,7 @@
 """Compute the cache's arrays from decoded clips. Each model is loaded once, when it is first needed."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
@@ -159,13 +159,15 @@ class Extractor:
         """Run one encoder, and return each video's arrays in float16."""
         encoder = self.encoder(kinds[0])
         _, dtype = self._device_and_dtype(encoder)
-        arrays = encoder.encode(torch.stack([encoder.prepare(frames).to(dtype) for frames in videos]))
+        # The encoders share the frames, so each gets a copy that it may change.
+        given = encoder.encode(torch.stack([encoder.prepare(frames.clone()).to(dtype) for frames in videos]))
+        arrays = {key: torch.as_tensor(given[key]) for key in given} if isinstance(given, Mapping) else {}
         for name, array_spec in (each for kind in kinds for each in self._arrays(kind).items()):
             found = tuple(arrays[name].shape) if name in arrays else "nothing"
             if found != (len(videos), *array_spec.shape) and (name, kinds[0]) != ("scale", "appearance"):
                 raise FsarError(
                     f"{type(encoder).__name__}.encode gave {found} as {name!r} for {len(videos)} video(s), "
-                    f"but its shapes say {array_spec.shape} for each. Make the two agree."
+                    f"but its shapes say {array_spec.shape} for each. Return a dict that agrees with them."
                 )
         return [{name: values[i].half() for name, values in arrays.items()} for i in range(len(videos))]
 

@@ -93,7 +93,8 @@ class FeatureSpec:
             own |= {} if encoder.all_frames else {"precision": settings.precision}
             own |= {"storage": settings.storage} if layer.kind == "appearance" else {}
         view = {"view": layer.view, "flips": self.flippable} if layer.view else {}
-        record = own | {"frames": settings.frames, "decoder": settings.decoder, "fps": self.fps} | view
+        frames = None if layer.kind == "dense" else settings.frames  # it has every tracked frame
+        record = own | {"frames": frames, "decoder": settings.decoder, "fps": self.fps} | view
         try:
             return dict(json.loads(json.dumps(record, allow_nan=False)))  # as the index will give it back
         except (TypeError, ValueError) as error:
@@ -134,8 +135,9 @@ def _encoder_types(settings: FeatureSettings) -> tuple[type["Encoder"], ...]:
     ]
     named = [find_class(name, ENCODERS, Encoder, "--encoder") for name in settings.encoder]
     for each in named:
-        require_methods(each, Encoder, ["prepare", "encode"])
-        if not is_kind(kind := getattr(each, "kind", "")) or kind in ("motion", "tokens"):
+        kind = getattr(each, "kind", "")
+        require_methods(each, Encoder, ["prepare", "encode", *(["constant"] if kind == "clip" else [])])
+        if not is_kind(kind) or kind in ("motion", "tokens"):
             raise UsageError(
                 f"Give {each.__name__} a `kind`, the name of its layer in small letters, such as 'depth'. "
                 "It cannot be motion, tokens, index, journal, lock or staged."
@@ -172,5 +174,5 @@ def settings_of(layers: Mapping[str, Mapping[str, Any]], base: FeatureSettings) 
             found["tracker_version"] = motion["tracker_version"] if motion["tracker"] == "flow" else None
             found["tracker"] = motion["tracker"] if motion["tracker"] in TRACKERS else None
     for layer in layers.values():
-        found |= {"decoder": layer.get("decoder"), "frames": layer["frames"]}
+        found |= {"decoder": layer.get("decoder"), "frames": layer["frames"] or found.get("frames")}
     return FeatureSettings(**vars(base) | {key: value for key, value in found.items() if value is not None})

@@ -115,8 +115,8 @@ class Cache:
                 lacking = f"{left} of its {wanted} videos" if left else "its last step"
                 variant = f", with --variant {layer.name.variant}" if layer.name.variant else ""
                 raise CacheError(
-                    f"The cache {self.location} is unfinished: layer {name} lacks {lacking}. Run the same "
-                    f"`fsar extract` command again{variant}; it does only what is left."
+                    f"The cache {self.location} is unfinished: layer {name} lacks {lacking}. Run the "
+                    f"`fsar extract` command that made this layer again{variant}; it does only what is left."
                 )
 
     def rows(self, split: str | None, layers: Iterable[str]) -> NDArray[np.int64]:
@@ -135,7 +135,9 @@ class Cache:
 
     def spec(self, layer: str, array: str) -> ArraySpec:
         """The shape and type of one video's values, as `read` gives them."""
-        stored = self.layer(layer).arrays[array]
+        if array not in (arrays := self.layer(layer).arrays):
+            raise CacheError(f"Layer {layer} has no array {array!r}. Name one of these: {', '.join(arrays)}.")
+        stored = arrays[array]
         return ArraySpec(stored.shape, "float16") if self._quantised(layer, array) else stored
 
     def read(self, layer: str, array: str, rows: Rows, out: NDArray[Any] | None = None) -> NDArray[Any]:

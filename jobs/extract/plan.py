@@ -140,7 +140,8 @@ def _variant_of(
     record = records[LayerName(kind)]
     if default is None:  # a new kind is a default layer only if it has the same number of frames
         frames = {(IMPLIED | x.settings)["frames"] for x in manifest.layers.values() if not x.name.variant}
-        return layer if frames <= {record["frames"]} else replace(layer, variant=variant)
+        fits = record["frames"] is None or frames <= {record["frames"], None}
+        return layer if fits else replace(layer, variant=variant)
     if same_settings(default.settings, record) and default.settings.get("prompts") == record.get("prompts"):
         return layer
     return replace(layer, variant=variant)

@@ -59,7 +59,7 @@ def shown_video(pool: EpisodePool, position: int, read_frames: FrameReader, at_m
 def frames_of(cache: Cache, row: int, layer: str) -> Frames:
     """Decode with the settings of `layer`. A changed file is not shown, since the tracks would not fit it."""
     video, settings = cache.manifest.rows[row], IMPLIED | cache.layer(layer).settings
-    source = Source(video.path, video.start, video.end)
+    source, count = Source(video.path, video.start, video.end), settings["frames"] or IMPLIED["frames"]
     try:
         if not (current := stamp(source)):
             raise FsarError(
@@ -68,7 +68,7 @@ def frames_of(cache: Cache, row: int, layer: str) -> Frames:
             )
         if current != video.stamp and digest(source) != video.digest:
             raise FsarError(f"{video.path} has changed since it was extracted. Run `fsar extract` again.")
-        clip = decode(source, fps=settings["fps"], frames=settings["frames"], decoder=settings["decoder"])
+        clip = decode(source, fps=settings["fps"], frames=count, decoder=settings["decoder"])
     except FsarError as error:
-        return Frames(np.full((settings["frames"], 1, 1, 3), _BLANK_COLOUR, np.uint8), problem=str(error))
+        return Frames(np.full((count, 1, 1, 3), _BLANK_COLOUR, np.uint8), problem=str(error))
     return Frames(clip.frames[clip.cached_indices], clip.times[clip.cached_indices])

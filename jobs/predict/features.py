@@ -22,6 +22,7 @@ from fsar.stores.schema import LayerName
 from fsar.train.data.layer_choice import kind_of, stored_name
 from fsar.train.heads.base import Inputs
 from fsar.train.runs import Run
+from fsar.train.settings.parsing import check_name
 
 _T = TypeVar("_T")
 
@@ -41,9 +42,8 @@ class VideoFeatureExtractor:
         precision = settings.precision or pick_precision(device)
         self.spec = replace(spec, settings=replace(settings, precision=precision, storage="float16"))
         for kind in set(kinds := list(kinds)) - {layer.kind for layer in spec.layers()}:
-            raise UsageError(
-                f"The head reads a layer {kind}, which no encoder fills. Name one with --encoder."
-            )
+            flag = "--video-model" if kind == "video" else "--encoder"
+            raise UsageError(f"The head reads a layer {kind}, which no encoder fills. Name one with {flag}.")
         self.records = {kind: self.spec.record(LayerName(kind)) for kind in sorted(set(kinds))}
         self._extractor = Extractor(self.spec, device)
 
@@ -81,12 +81,12 @@ class VideoFeatureExtractor:
 
     def inputs(self, arrays: Iterable[str]) -> Inputs:
         """Return the `Inputs` from which to build an untrained head that reads these arrays."""
-        specs = {
-            name: self.spec.arrays(kind_of(name))[stored_name(name)] for name in arrays if name != "text"
-        }
-        return Inputs(
-            shapes={name: each.shape for name, each in specs.items()}, layers=self.records, train_classes=0
-        )
+        shapes = {}
+        for name in (name for name in arrays if name != "text"):
+            specs = self.spec.arrays(kind_of(name))
+            check_name(stored_name(name), specs, f"an array of the layer {kind_of(name)}")
+            shapes[name] = specs[stored_name(name)].shape
+        return Inputs(shapes=shapes, layers=self.records, train_classes=0)
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
         """Return the text embeddings (classes, P, D) of the class names, in P templates each."""

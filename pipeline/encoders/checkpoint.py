@@ -107,7 +107,7 @@ def known_name(name: str, known: Iterable[str]) -> str | None:
 
 
 @contextmanager
-def loading(what: object, flag: str) -> Iterator[None]:
+def loading(what: object, check: str) -> Iterator[None]:
     """Turn a library's failure to read a model into a message."""
     try:
         yield
@@ -116,5 +116,5 @@ def loading(what: object, flag: str) -> Iterator[None]:
             raise
         reason = str(error).strip().partition("\n")[0][:200]
         raise FsarError(
-            f"{what} could not be loaded ({reason}). Download it again, or check {flag}."
+            f"{what} could not be loaded ({reason}). Download it again, or check {check}."
         ) from error

@@ -182,7 +182,8 @@ class ClipEncoder(Encoder):
             model = self._model = self._build("cpu")  # it computes buffers, such as rotary embeddings
         # With `assign`, weights are read from the file only when used. The text tower often is not used.
         model.load_state_dict = partial(model.load_state_dict, assign=True)
-        with loading(self._weights, "--clip-weights" if self.settings.clip_weights else "--clip"):
+        flags = f"that --clip-weights belongs to {self._name}, or else name its model with --clip"
+        with loading(self._weights, flags if self.settings.clip_weights else "--clip"):
             open_clip.load_checkpoint(model, str(self._weights))
         visual = model.eval().requires_grad_(False).visual
         weights = visual.state_dict()

@@ -115,8 +115,8 @@ def choose_layers(cache: Cache, wanted: LayerRequirements, variant: str | None =
             raise MissingLayerError(f"{problem}.", command_to_add(cache, wanted, taken))
         layers[kind] = min(fitting, key=lambda name: _distance(cache.features(name), defaults))
     frames = {name: (schema.IMPLIED | cache.layer(name).settings)["frames"] for name in layers.values()}
-    if len(set(frames.values())) > 1:
-        counts = ", ".join(f"{name} has {count}" for name, count in frames.items())
+    if len(set(frames.values()) - {None}) > 1:
+        counts = ", ".join(f"{name} has {count}" for name, count in frames.items() if count)
         raise CacheError(
             f"These layers of {cache.location} have different numbers of frames: {counts}. Name a --variant "
             "that was extracted with one --frames."
@@ -138,7 +138,7 @@ def match_layers(
             default=None,
         )
         if nearest is None or schema.layer_differences(cache.features(nearest), want):
-            why = f"it has no {kind} layer"
+            why = f"it has no {kind} layer" + (", which --dense adds" if kind == "dense" else "")
             if nearest is not None:
                 have, named = cache.layer(nearest).settings, ("model",)
                 shown = [{k: s[k] for k in named if k in s} | schema.features(s) for s in (have, settings)]

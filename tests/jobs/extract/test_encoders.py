@@ -62,7 +62,7 @@ def test_every_head_and_picture_follows_the_frames_and_the_grid(extract, clips, 
     extract(frames=frames, dino=str(dino), variant="grid", sampling="grid")
     cache = fsar.open_cache(tmp_path / "cache")
     assert cache.spec("appearance", "patches").shape == (frames, 5, 6, 16)
-    assert {layer.settings["frames"] for layer in cache.layers.values()} == {frames}
+    assert {x.settings["frames"] for x in cache.layers.values() if x.name.kind != "dense"} == {frames}
     assert cache.layer("appearance").settings["grid"] == [5, 6]
     assert len(np.unique(cache.read("clip", "frames", [0])[0], axis=0)) == frames  # though 12 are 0.1 s apart
     if video:
@@ -93,7 +93,29 @@ def test_layers_of_other_frames_are_never_mixed(extract, tmp_path):
         fsar.evaluate(run, tmp_path / "other", **PAIRS)
 
 
-def test_other_prompts_recompute_only_the_text_and_runs_go_on(extract, tmp_path):
+@pytest.mark.parametrize("dense_first", [True, False])
+def test_one_dense_layer_serves_every_number_of_frames(extract, tmp_path, dense_first):
+    extract(dense=False)
+    extract(frames=6, variant="six", dense=dense_first)
+    extract(dense=True)
+    assert fsar.open_cache(tmp_path / "cache").variants("dense") == ["dense"]
+    for settings in {}, {"variant": "six"}:
+        (score,) = fsar.evaluate(None, tmp_path / "cache", method="fused", settings=settings, **PAIRS)
+        assert score.version == 2
+
+
+def test_an_encoder_that_changes_its_frames_harms_no_other_layer(extract, tmp_path):
+    code = OWN_CODE.replace('"colours"', '"appearance"').replace('"mean"', '"patches"')
+    code = code.replace("frames, 3)", "frames, 1, 1, 3)").replace("videos}", "videos[:, :, None, None]}")
+    (tmp_path / "own.py").write_text(code.replace("return frames.float()", "return frames.zero_().float()"))
+    extract("own", encoder=f"{tmp_path}/own.py:Colours", sampling="grid", points=4)
+    extract()
+    np.testing.assert_allclose(
+        *(everything(tmp_path / x, "clip", "frames") for x in ("own", "cache")), atol=0.02
+    )
+
+
+def test_other_prompts_recompute_only_the_text_and_runs_go_on(extract, tmp_path, capsys):
     extract(views=1)
     run = fsar.train_head(tmp_path / "cache", tmp_path / "run", **BRIEF)
     before = fsar.open_cache(tmp_path / "cache").constant("clip", "text")
@@ -102,7 +124,9 @@ def test_other_prompts_recompute_only_the_text_and_runs_go_on(extract, tmp_path)
     text = fsar.open_cache(tmp_path / "cache").constant("clip", "text")
     assert text.shape == (4, 2, 16)
     np.testing.assert_allclose(text[:, 0], before[:, 2], atol=1e-5)
-    assert fsar.evaluate(run, tmp_path / "cache", **PAIRS)
+    assert fsar.evaluate(run, tmp_path / "cache", progress=True, **PAIRS)
+    assert "extract with --prompt 'a photo of {}'" in capsys.readouterr().err
+    assert fsar.train_head(tmp_path / "cache", run.path).best_step == run.best_step
     assert not verify(tmp_path / "cache").damage
     with pytest.raises(fsar.UsageError, match="where the name"):
         extract(prompt="no place for it")
@@ -171,6 +195,8 @@ def test_an_encoder_and_a_tracker_from_a_users_file(extract, clips, tmp_path):
     ("old", "new", "message"),
     [
         ("frames, 3)", "frames, 4)", r"Colours.encode gave \(1, 8, 3\) as 'mean'"),
+        ('{"mean": videos}', "videos", "Colours.encode gave nothing as 'mean'"),
+        ('"colours"', '"clip"', "lacks the method `constant`"),
         ('"colours"', '"index"', "Give Colours a `kind`"),
         ("def prepare", "def prepared", "lacks the method `prepare`"),
         ("import numpy", "import numpi", r"own.py, line 2, could not be imported: ModuleNotFoundError"),
