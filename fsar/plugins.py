@@ -42,10 +42,10 @@ def find_class(name: str, table: Mapping[str, Any], base: type[_Base], flag: str
         found = getattr(_import(where, flag), class_name, None)
         if not (isinstance(found, type) and issubclass(found, base)):
             raise UsageError(f"{where} has no class {class_name} that is a subclass of fsar.{base.__name__}.")
-    return adopt(found)
+    return record_user_class(found)
 
 
-def adopt(kind: type[_Base]) -> type[_Base]:
+def record_user_class(kind: type[_Base]) -> type[_Base]:
     """Hash a user's class now, before its file can be edited, and note the modules in its folder."""
     if code_hash(kind):
         own = (sys.modules.get(each.__module__) for each in kind.__mro__)
@@ -74,7 +74,7 @@ def registering(
         if not issubclass(kind, base):
             raise UsageError(f"{kind.__name__} must be a subclass of fsar.{base.__name__} to be registered.")
         check(kind)
-        table[name] = adopt(kind)
+        table[name] = record_user_class(kind)
         return kind
 
     return register
@@ -115,7 +115,7 @@ def _import(where: str, flag: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Run the file once for each content, so that a process which goes on sees its edits."""
+    """Import a file. Import it again if it has changed, so that a long-running process sees edits."""
     source = path.read_bytes()
     name = f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
     if name not in sys.modules:

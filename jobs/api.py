@@ -37,7 +37,7 @@ def extract(
     ray: bool | None = None,
     **features: Any,
 ) -> job.Extraction:
-    """`fsar extract`: do what is left for `cache` to hold the data set in `data`.
+    """`fsar extract`: extract the videos of `data` that `cache` does not hold yet.
 
     Each keyword is the flag of that name; `features` are fields of `FeatureSettings`, such as `points=32`.
     `column` is `"start=onset"`, a list of such, or `{"start": "onset"}`.
@@ -66,7 +66,7 @@ def extract(
 
 
 def register_head(name: str) -> Callable[[_Class], _Class]:
-    """A class decorator that lets `method=NAME` choose a `Head` of one's own, in this process."""
+    """A class decorator that lets `method=NAME` choose a `Head` of your own, in this process."""
     from fsar.train.heads import METHODS
     from fsar.train.heads.base import Head
     from fsar.train.settings.methods import check_head
@@ -75,12 +75,12 @@ def register_head(name: str) -> Callable[[_Class], _Class]:
 
 
 def register_encoder(name: str) -> Callable[[_Class], _Class]:
-    """A class decorator that lets `encoder=NAME` add an `Encoder` of one's own to an extraction."""
+    """A class decorator that lets `encoder=NAME` add an `Encoder` of your own to an extraction."""
     from fsar.pipeline.encoders.base import Encoder
 
     return registering(name, ENCODERS, Encoder)
 
 
 def register_tracker(name: str) -> Callable[[_Class], _Class]:
-    """A class decorator that lets `tracker=NAME` choose a `Tracker` of one's own."""
+    """A class decorator that lets `tracker=NAME` choose a `Tracker` of your own."""
     return registering(name, TRACKERS, Tracker)

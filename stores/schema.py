@@ -110,7 +110,7 @@ def patch_source(appearance: Mapping[str, Any]) -> object:
 
 
 def essential(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a layer in one form, whether or not it records what is implied or optional."""
+    """Normalise a layer's settings, so that implied and optional values do not affect a comparison."""
     return {k: v for k, v in settings.items() if k not in OPTIONAL and (k not in IMPLIED or v != IMPLIED[k])}
 
 
@@ -123,7 +123,7 @@ def layer_differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
 
 
 def value_differences(have: Mapping[str, Any], want: Mapping[str, Any]) -> str:
-    """Why rows made with each may not share a layer. Where weights were found, and prompts, do not matter."""
+    """Describe the settings that stop rows from sharing a layer. Weight paths and prompts are ignored."""
     ignored = dict.fromkeys(("model", "file", "prompts"))
     return layer_differences({**have, **ignored}, {**want, **ignored})
 

@@ -74,8 +74,8 @@ class Machine:
         unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return torch.cuda.mem_get_info(self.device)[0] + unused
 
-    def home_for(self, size: int, step_bytes: int = 0) -> torch.device | None:
-        """Where `size` bytes of features are best kept: on the device, in memory, or (None) on disk.
+    def storage_device(self, size: int, step_bytes: int = 0) -> torch.device | None:
+        """Choose where to keep `size` bytes of features: on the GPU, on the CPU, or on disk (None).
 
         `step_bytes` of the device's memory are left free for a training step.
         """
@@ -90,7 +90,7 @@ class Machine:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Leave the caller's random state as it was, and say what to do when memory runs out."""
+        """Restore the caller's random state on exit, and turn running out of memory into a clear error."""
         with torch.random.fork_rng(devices=[self.device] if self.cuda else []):
             try:
                 yield
@@ -110,13 +110,13 @@ class Machine:
 
 
 @dataclass
-class Splitter:
+class AdaptiveBatcher:
     """Runs work in batches of `size` items, and halves that size whenever memory runs out."""
 
     size: int
 
     def map(self, work: Callable[[slice], _Result], count: int) -> Iterator[tuple[slice, _Result]]:
-        """Each slice of `count` items, with its result. `work` may be repeated, so it must change nothing."""
+        """Yield each slice of `count` items with its result. `work` may be retried, so it must be pure."""
         start = 0
         while start < count:
             part = slice(start, min(start + self.size, count))

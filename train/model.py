@@ -35,7 +35,7 @@ def layers_for(cache: Cache, settings: Settings) -> Layers:
 
 
 def version_notes(settings: Settings, cache: Cache) -> list[str]:
-    """A line for the user, if the cache keeps `fused` at version 1."""
+    """Return a notice if `fused` falls back to version 1 on this cache."""
     if settings.head_class is not FusedVersion1 or "dense" in cache.kinds:
         return []
     return [

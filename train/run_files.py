@@ -34,7 +34,7 @@ class Record:
     """The settings of each layer that the head reads, by kind."""
     shapes: dict[str, list[int]]
     code: str | None = None
-    """A hash of the code of a head of one's own."""
+    """A hash of the code of a user's head."""
     origin: str | None = None
     """Where that head was, as `FILE.py:Class`. It is shown to the user, and never imported."""
 

@@ -72,7 +72,7 @@ class Run:
     def _origin(self) -> str:
         return self.record.origin or "FILE.py:Class"
 
-    def is_of(self, method: Method) -> bool:
+    def has_head(self, method: Method) -> bool:
         """Whether this is the run's head, wherever its file is now and whether or not it was edited."""
         if is_built_in(method.head_class) or is_built_in(METHODS.get(self.method)):
             return method.name == self.method
@@ -133,7 +133,7 @@ class Run:
         return head.to(device).eval()
 
     def require_same_code(self) -> None:
-        """Refuse a head of one's own that has been edited since it was trained."""
+        """Refuse a user's head that has been edited since it was trained."""
         if self.record.code not in (None, code_hash(self.definition.head_class)):
             raise FsarError(
                 f"The code of the head {self.method!r} has changed since {self.path} was trained. Undo the "
@@ -162,7 +162,7 @@ class Run:
         return folder
 
     def _read_weights(self) -> dict[str, Tensor] | None:
-        """None where training has not got as far as writing them."""
+        """Return None if training has not written the weights yet."""
         due = self.finished or (self.path / CHECKPOINT).exists()
         if (self.path / WEIGHTS).exists():
             return self.read_tensors(WEIGHTS)
@@ -182,7 +182,7 @@ class Run:
     def read_tensors(self, name: str) -> dict[str, Tensor]:
         with self.reading(name):
             tensors, notes = run_files.unpack_tensors((self.path / name).read_bytes())
-            # Files of fsar 0.1.0 have no checksum. Only a head of one's own can start as nothing but zeros.
+            # Files of fsar 0.1.0 have no checksum. Only a user's head can start as nothing but zeros.
             could_be_zero = notes["step"] == 0 and not is_built_in(METHODS.get(self.method))
             if "sha256" not in notes and not could_be_zero and run_files.all_zero(tensors):
                 raise ValueError("all its values are zero")
@@ -242,11 +242,11 @@ def open_runs(paths: Iterable[str | Path | Run], methods: Iterable[MethodChoice]
     runs = [each if isinstance(each, Run) else _read_run(Path(each).expanduser()) for each in paths]
     found = [find_method(each) for each in methods]
     for method in found:
-        if not any(run.is_of(method) for run in runs):
+        if not any(run.has_head(method) for run in runs):
             actual = "; ".join(f"{run.path} is a run of {run.method}" for run in runs)
             raise UsageError(f"{actual}, not {method.name}. Correct --method, or leave it out.")
     for index, run in enumerate(runs):
-        if fitting := list(filter(run.is_of, found)):  # two files may have classes of the same name
+        if fitting := list(filter(run.has_head, found)):  # two files may have classes of the same name
             best = max(fitting, key=lambda each: code_hash(each.head_class) == run.record.code)
             runs[index] = replace(run, given=best)
     return runs

@@ -62,7 +62,7 @@ def sweep(
                 "row": c.row.name,
                 "data": c.data.name,
                 "run": str(c.task.out),
-                "done": bool(c.task.kept_scores()),
+                "done": bool(c.task.saved_scores()),
             }
             for c in plan_sweep(file, settings=settings, **places)[1]
         ]

@@ -34,14 +34,20 @@ def confident_mistakes(model: Model, pool: EpisodePool, ways: int, read_frames: 
             seed=0,
             keep_predictions=True,
         )
-    wrong = outcome.guesses != pool.labels[outcome.queries]
-    queries, guesses, confidence = outcome.queries[wrong], outcome.guesses[wrong], outcome.confidence[wrong]
+    wrong = outcome.predicted != pool.labels[outcome.queries]
+    queries, predicted, confidence = (
+        outcome.queries[wrong],
+        outcome.predicted[wrong],
+        outcome.confidence[wrong],
+    )
     worst_of_video: dict[int, int] = {}
     for index in np.argsort(-confidence, kind="stable"):
         worst_of_video.setdefault(queries[index], index)
     return [
         Mistake(
-            shown_video(pool, query, read_frames, _THUMBNAILS), pool.classes[guesses[i]], float(confidence[i])
+            shown_video(pool, query, read_frames, _THUMBNAILS),
+            pool.classes[predicted[i]],
+            float(confidence[i]),
         )
         for query, i in list(worst_of_video.items())[:MAX_MISTAKES]
     ]

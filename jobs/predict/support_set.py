@@ -12,7 +12,7 @@ from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.stores.schema import LayerName
 from fsar.train.data.layer_choice import kind_of, stored_name
 from fsar.train.data.points import first_points
-from fsar.train.evaluation.scoring import NotFiniteError, embed_batch, widened
+from fsar.train.evaluation.scoring import NotFiniteError, embed_batch, to_float32
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.machine import Machine
 
@@ -90,7 +90,7 @@ class SupportSet:
     def _prototype(self, clips: list[int]) -> Embedding:
         with self._machine.autocast():
             joined = self._head.prototypes({name: x[clips][None, None] for name, x in self._support.items()})
-        return {name: values[0, 0] for name, values in widened(joined).items()}
+        return {name: values[0, 0] for name, values in to_float32(joined).items()}
 
     @torch.no_grad()
     def _score(self, prototypes: Sequence[Embedding], queries: Embedding) -> Tensor:

@@ -47,7 +47,7 @@ class SweepTask:
     def key(self) -> tuple[Path, str]:
         return self.out, self.scores_file
 
-    def kept_scores(self) -> list[Score]:
+    def saved_scores(self) -> list[Score]:
         """The scores of an earlier sweep, unless their run has been damaged since."""
         if not is_run(self.out):
             return []
@@ -144,7 +144,7 @@ def _replaced_data(sweep: Sweep, caches: Sequence[str | Path]) -> list[SweepData
 def _row_settings(
     sweep: Sweep, data: SweepData, cache: Cache | None, overrides: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
-    """Each row's settings. One that is given for all rows reaches those whose method has it."""
+    """Return each row's settings. A setting for all rows applies only to the methods that have it."""
     shared = merge(sweep.settings, data.settings)
     rows, known = [], set()
     for row in sweep.row:

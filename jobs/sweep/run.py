@@ -41,13 +41,13 @@ def run_sweep(
     sweep, cells = plan_sweep(file, caches=caches, settings=settings, seeds=seeds, out=out, progress=progress)
     reporter = Reporter(progress)
     tasks = {cell.task.key: cell for cell in cells}
-    done: Results = {k: c.task.kept_scores() for k, c in tasks.items()}
+    done: Results = {k: c.task.saved_scores() for k, c in tasks.items()}
     left: dict[Path, list[SweepTask]] = {}  # by run, since only one process may train it
     for key, cell in tasks.items():
         if not done[key]:
             left.setdefault(cell.task.out, []).append(cell.task)
     reporter.say(f"{len({path for path, _ in tasks})} runs, {len(left)} of them still to do.")
-    results = _perform_on_ray(left) if ray and left else map(perform, left.values())
+    results = _run_on_ray(left) if ray and left else map(train_and_score, left.values())
     for count, result in enumerate(results, 1):
         done |= result
         for key, scores in result.items():
@@ -68,8 +68,8 @@ def run_sweep(
     return Table(sweep, entries)
 
 
-def _perform_on_ray(runs: Mapping[Path, list[SweepTask]]) -> Iterator[Results]:
-    """A worker is given runs only if it finds a file that the driver has just put beside them."""
+def _run_on_ray(runs: Mapping[Path, list[SweepTask]]) -> Iterator[Results]:
+    """Run the tasks on Ray. Each worker first checks that it sees the folder of the runs."""
     from fsar.jobs.ray.cluster import spread
 
     out = next(iter(runs)).parent
@@ -86,10 +86,10 @@ def _set_up_worker(marker: Path, _cores: int) -> Callable[[Sequence[SweepTask]],
             f"A worker on {socket.gethostname()} does not see {marker.parent} as the driver does, so its "
             "runs would be lost. Name an --out on a disk that every node mounts at that path."
         )
-    return perform
+    return train_and_score
 
 
-def perform(tasks: Sequence[SweepTask]) -> Results:
+def train_and_score(tasks: Sequence[SweepTask]) -> Results:
     """Train one run and score it for each task."""
     results: Results = {}
     for task in tasks:

@@ -1,4 +1,4 @@
-"""What every point tracker takes and gives. Axes: F frames, M points, H and W pixels.
+"""The base class of point trackers. Axes: F frames, M points, H and W pixels.
 
 A coordinate is (x, y) with the frame's outer edges at ±1: the centre of pixel i is (2i + 1) / W − 1.
 """
@@ -39,12 +39,12 @@ class Tracker(ABC):
     def __init__(
         self, weights: Path | None = None, *, device: str = "cpu", precision: str = "float32"
     ) -> None:
-        """`weights` is what `find_weights` gave. The others matter to a tracker that is `on_device`."""
+        """`weights` is the result of `find_weights`. The other arguments matter only with `on_device`."""
         self.weights = weights
 
     @classmethod
     def find_weights(cls, weights: Path | None) -> Path | None:
-        """Check, before a job starts, that it can run with the user's `--tracker-weights`. Gives its file."""
+        """Check `--tracker-weights` before a job starts, and return the file of the weights, if any."""
         if weights is not None and not weights.is_file():
             raise FsarError(f"There is no file {weights}. Check the path given to --tracker-weights.")
         return weights

@@ -52,8 +52,10 @@ class Protocol(CheckedSettings):
     def check(self, pool: EpisodePool) -> None:
         pool.check(max(self.ways), max(self.shots))
 
-    def with_shots(self, shots: int | Iterable[int] | None, pool: EpisodePool, reporter: Reporter) -> Self:
-        """For `shots` None, these are 1 and 5, or only 1 where the pool cannot fill 5-shot episodes."""
+    def with_default_shots(
+        self, shots: int | Iterable[int] | None, pool: EpisodePool, reporter: Reporter
+    ) -> Self:
+        """If `shots` is None, use 1 and 5, or only 1 if the pool has too few clips for 5-shot episodes."""
         if shots is None and pool.most_shots < 5:
             pool.check(max(self.ways), 1)
             reporter.say(
@@ -89,7 +91,7 @@ def evaluate(
     reporter, path = Reporter(progress), None if predictions is None else predictions_path(predictions)
     model = _load(run, cache, values, reporter)
     pool = pool_of(model.cache, split, model.layers.values())
-    protocol = protocol.with_shots(shots, pool, reporter)
+    protocol = protocol.with_default_shots(shots, pool, reporter)
     scored = list(score_model(model, pool, protocol, reporter, keep_predictions=path is not None))
     if path is not None:
         write_predictions(path, pool, scored)
@@ -126,7 +128,7 @@ def compare(
         for index, side in enumerate((a, b))
     ]
     pool = pool_of(cache, split, [name for model in models for name in model.layers.values()])
-    protocol = protocol.with_shots(shots, pool, reporter)
+    protocol = protocol.with_default_shots(shots, pool, reporter)
     first, second = (list(score_model(model, pool, protocol, reporter)) for model in models)
     comparisons = []
     for (score_a, outcome_a), (score_b, outcome_b) in zip(first, second, strict=True):
@@ -200,7 +202,7 @@ def opened(cache: Cache | str | Path) -> Cache:
 
 
 def _as_run(side: Run | Path | MethodChoice) -> Run | str | Path | None:
-    """None for a method. A run folder wins over a method of the same name."""
+    """Return the run, or None if this names a method. A run folder wins over a method of the same name."""
     if not isinstance(side, str):
         return side if isinstance(side, Run | Path) else None
     if not is_run(side) and (side in METHODS or is_import_path(side)):

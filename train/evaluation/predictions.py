@@ -30,7 +30,7 @@ def write_predictions(path: Path, pool: EpisodePool, scored: Iterable[tuple[Scor
     def rows() -> Iterator[list[Cell]]:
         for score, outcome in scored:
             for place, query in np.ndenumerate(outcome.queries):
-                classes = pool.classes[labels[query]], pool.classes[outcome.guesses[place]]
+                classes = pool.classes[labels[query]], pool.classes[outcome.predicted[place]]
                 probability = round(float(outcome.confidence[place]), 6)
                 yield [score.ways, score.shots, place[0], pool.ids[query], *classes, probability]
 

@@ -32,7 +32,7 @@ class Score:
     """Whether every class is cut from one file, so that the score holds for that recording only."""
     classes: list[str] = field(repr=False)
     confusion: list[list[int]] = field(repr=False)
-    """How often a query of the row's class was taken for the column's."""
+    """The confusion matrix, with true classes as rows and predicted ones as columns."""
 
     @property
     def by_class(self) -> dict[str, float]:

@@ -14,7 +14,7 @@ from fsar.errors import FsarError
 from fsar.train.data.episodes import EpisodePool, Indices, draw_episodes
 from fsar.train.data.loader import Batch, VideoLoader
 from fsar.train.heads.base import Embedding, Features, Head
-from fsar.train.machine import Machine, Splitter
+from fsar.train.machine import AdaptiveBatcher, Machine
 
 
 class NotFiniteError(FsarError):
@@ -23,7 +23,7 @@ class NotFiniteError(FsarError):
 
 @dataclass(frozen=True, eq=False)
 class Embedded:
-    """Every video of a pool, finished both as a support and as a query."""
+    """The embeddings of every video of a pool, both as a support and as a query."""
 
     pool: EpisodePool
     support: Embedding
@@ -36,14 +36,14 @@ class Outcome:
     episodes: NDArray[np.float64]
     """Each episode's accuracy, in percent."""
     confusion: Indices
-    """(classes, classes): how often a query of the row's class was taken for the column's."""
+    """(classes, classes): the confusion matrix, with true classes as rows and predicted ones as columns."""
     loss: float
     queries: NDArray[np.int32]
     """(E, N): the query's position in the pool. It and the next two need `keep_predictions`, or are empty."""
-    guesses: NDArray[np.int32]
-    """(E, N): the class that each query was taken for, as an index into the pool's classes."""
+    predicted: NDArray[np.int32]
+    """(E, N): the predicted class of each query, as an index into the pool's classes."""
     confidence: NDArray[np.float32]
-    """(E, N): the probability of that guess among the episode's classes."""
+    """(E, N): the probability of the predicted class among the episode's classes."""
 
 
 def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float]:
@@ -52,8 +52,8 @@ def mean_with_interval(values: NDArray[np.float64]) -> tuple[float, float]:
     return float(values.mean()), float(half_width)
 
 
-def widened(embedding: Embedding) -> Embedding:
-    """What mixed precision left in 16 bits, in 32: distances and logits are worked out in those."""
+def to_float32(embedding: Embedding) -> Embedding:
+    """Convert 16-bit tensors to float32, in which distances and logits are computed."""
     narrow = (torch.bfloat16, torch.float16)
     return {name: value.float() if value.dtype in narrow else value for name, value in embedding.items()}
 
@@ -61,15 +61,15 @@ def widened(embedding: Embedding) -> Embedding:
 def embed_batch(
     head: Head, machine: Machine, features: Features, text: Tensor | None
 ) -> tuple[Embedding, Embedding]:
-    """V videos as supports, given their own classes' prompts (V, P, D), and as queries."""
+    """Embed V videos as supports, given their own classes' prompts (V, P, D), and as queries."""
     with machine.autocast():
         encoded = head.encode(features)
-        return widened(head.as_support(encoded, text)), widened(head.as_query(encoded))
+        return to_float32(head.as_support(encoded, text)), to_float32(head.as_query(encoded))
 
 
 @torch.no_grad()
 def embed(head: Head, videos: VideoLoader, advance: Callable[[int], None] = lambda count: None) -> Embedded:
-    """Run the head over a pool. `advance` hears how many videos each batch had."""
+    """Run the head over a pool. `advance` is called with the number of videos in each batch."""
     head.eval()
     text, done = videos.text(), 0
     support: Embedding = {}
@@ -80,10 +80,10 @@ def embed(head: Head, videos: VideoLoader, advance: Callable[[int], None] = lamb
         labels = features.pop("labels")
         return embed_batch(head, videos.machine, features, None if text is None else text[labels])
 
-    splitter = Splitter(len(videos.pool))
+    batcher = AdaptiveBatcher(len(videos.pool))
     for batch in videos.in_order():
         count = len(batch["labels"])
-        for part, finished in splitter.map(partial(finish, batch), count):
+        for part, finished in batcher.map(partial(finish, batch), count):
             for whole, embedding in zip((support, query), finished, strict=True):
                 for name, value in embedding.items():
                     if name not in whole:
@@ -103,7 +103,9 @@ def episode_logits(
         prototypes = {name: _mean_of(values, support) for name, values in embedded.support.items()}
     else:
         with machine.autocast():
-            prototypes = widened(head.prototypes({n: _rows(v, support) for n, v in embedded.support.items()}))
+            prototypes = to_float32(
+                head.prototypes({n: _rows(v, support) for n, v in embedded.support.items()})
+            )
     queries = {name: _rows(values, query) for name, values in embedded.query.items()}
     return head.score(prototypes, queries, None if embedded.text is None else _rows(embedded.text, classes))
 
@@ -131,7 +133,7 @@ def score_episodes(
     confusion = torch.zeros(count * count, dtype=torch.long, device=device)
     loss = torch.zeros((), device=device)
     kept = (episodes if keep_predictions else 0, ways)
-    queries, guesses, confidence = (
+    queries, predicted, confidence = (
         np.empty(kept, np.int32),
         np.empty(kept, np.int32),
         np.empty(kept, np.float32),
@@ -152,16 +154,16 @@ def score_episodes(
         )
         return classes, query, logits_of(classes, support, query)
 
-    splitter = Splitter(max(1, 2 * machine.batch_bytes // episode_bytes))
-    for part, (classes, query, logits) in splitter.map(score, episodes):
+    batcher = AdaptiveBatcher(max(1, 2 * machine.batch_bytes // episode_bytes))
+    for part, (classes, query, logits) in batcher.map(score, episodes):
         guess = logits.argmax(-1)
         correct[part] = (guess == truth).sum(1)
-        guessed_class = classes.gather(1, guess)
-        pairs = (classes * count + guessed_class).flatten()
+        predicted_class = classes.gather(1, guess)
+        pairs = (classes * count + predicted_class).flatten()
         confusion.index_add_(0, pairs, torch.ones_like(pairs))
         loss += cross_entropy(logits.flatten(0, 1), truth.repeat(len(logits)), reduction="sum")
         if keep_predictions:
-            queries[part], guesses[part] = query.cpu().numpy(), guessed_class.cpu().numpy()
+            queries[part], predicted[part] = query.cpu().numpy(), predicted_class.cpu().numpy()
             confidence[part] = logits.float().softmax(-1).amax(-1).cpu().numpy()
         advance(len(logits))
     if not loss.isfinite():
@@ -170,11 +172,11 @@ def score_episodes(
         )
     accuracies = correct.cpu().numpy() * (100 / ways)
     counts = confusion.view(count, count).cpu().numpy()
-    return Outcome(accuracies, counts, loss.item() / (episodes * ways), queries, guesses, confidence)
+    return Outcome(accuracies, counts, loss.item() / (episodes * ways), queries, predicted, confidence)
 
 
 def _episode_bytes(head: Head, embedded: Embedded, ways: int, shots: int) -> int:
-    """About what one episode takes: its gathered videos, and a few frame-by-frame matrices for each pair."""
+    """Estimate an episode's memory: its embeddings, and a few frame-by-frame matrices for each pair."""
     support, query = (sum(v[0].nbytes for v in each.values()) for each in (embedded.support, embedded.query))
     gathered = 1 if type(head).prototypes is Head.prototypes else shots
     return ways * (gathered * support + query) + ways * ways * 512

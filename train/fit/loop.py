@@ -52,7 +52,7 @@ class Loop:
             )
             if stepper is not None:
                 self._report_chunks(stepper)
-                self._keep_features(resumed_at or 0, stepper)
+                self._preload_features(resumed_at or 0, stepper)
             if resumed_at is None:
                 self._validate(0, curves)
                 curves.save()
@@ -124,7 +124,7 @@ class Loop:
                 f"{stepper.chunks} chunks. The gradient is the same."
             )
 
-    def _keep_features(self, start: int, stepper: Stepper) -> None:
+    def _preload_features(self, start: int, stepper: Stepper) -> None:
         """Load the features into memory, if they fit beside a step and will be read more than once."""
         plan, settings, machine = self.plan, self.settings, self.model.machine
         reads = (plan.steps - start) * settings.batch * plan.ways * (settings.shots + plan.queries)
@@ -132,13 +132,15 @@ class Loop:
             return
         kept = [videos for videos in (self.videos, self.val_videos) if videos]
         size = sum(len(videos.pool) * videos.views * videos.video_bytes for videos in kept)
-        home = machine.home_for(size, stepper.step_bytes)
-        self.reporter.say(f"{size / 2**30:.2f} GiB of features, {f'kept on {home}' if home else 'streamed'}.")
-        if home is not None:
-            self._features_on_device = home == machine.device
+        storage = machine.storage_device(size, stepper.step_bytes)
+        self.reporter.say(
+            f"{size / 2**30:.2f} GiB of features, {f'kept on {storage}' if storage else 'streamed'}."
+        )
+        if storage is not None:
+            self._features_on_device = storage == machine.device
             try:
                 for videos in kept:
-                    videos.preload(home)
+                    videos.preload(storage)
             except Exception as error:
                 if not out_of_memory(error):
                     raise

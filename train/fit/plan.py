@@ -25,7 +25,7 @@ DIGEST_LENGTH = 12
 class Plan:
     train: EpisodePool
     val: EpisodePool | None
-    """None where no classes can be spared: the last weights are kept then."""
+    """None if there are too few classes for validation. The last weights are then kept."""
     steps: int
     ways: int
     queries: int

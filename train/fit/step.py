@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from fsar.hardware import out_of_memory, release_memory
 from fsar.train.data.episodes import derive_seed, draw_episodes
 from fsar.train.data.loader import PREFETCH_BATCHES, Batch, Batches, BatchRequest, VideoLoader
-from fsar.train.evaluation.scoring import widened
+from fsar.train.evaluation.scoring import to_float32
 from fsar.train.fit.plan import Plan
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.settings.run_settings import TrainSettings
@@ -185,12 +185,12 @@ class Stepper:
             support = head.as_support({name: value[:count] for name, value in encoded.items()}, own_text)
             query = head.as_query({name: value[count:] for name, value in encoded.items()})
             prototypes = head.prototypes(
-                {n: torch.unflatten(v, 0, shape) for n, v in widened(support).items()}
+                {n: torch.unflatten(v, 0, shape) for n, v in to_float32(support).items()}
             )
             auxiliary = head.auxiliary_loss(encoded, labels, text)
         logits = head.score(
-            widened(prototypes),
-            {name: torch.unflatten(value, 0, (episodes, -1)) for name, value in widened(query).items()},
+            to_float32(prototypes),
+            {name: torch.unflatten(value, 0, (episodes, -1)) for name, value in to_float32(query).items()},
             None if text is None else text[labels[:count].view(shape)[..., 0]],
         ).flatten(0, 1)
         truth = self._truth.repeat(episodes)

@@ -121,7 +121,7 @@ class TrainingJob:
         return run
 
     def test(self, run: Run, reporter: Reporter) -> None:
-        """Give a trained run its results, unless it has them for the test videos as they are now."""
+        """Score a trained run on the test split, unless it has results for the current test videos."""
         pool = pool_of(self.cache, "test", self.layers.values())
         data = fingerprint(self.cache, pool)
         if note := prompt_note(run, self.cache, self.layers):
@@ -169,13 +169,13 @@ class TrainingJob:
 
 
 def _with_head(run: Run, method: Method) -> Run:
-    if not run.is_of(method):
+    if not run.has_head(method):
         raise _other_run(run, f"method is {run.method}, not {method.name}")
     return open_run(run, method)
 
 
 def _resumed(run: Run, values: Mapping[str, Any]) -> Settings:
-    """The run's own settings on this machine, if `values` agree with them."""
+    """Return the run's recorded settings for this machine. Refuse `values` that differ from them."""
     named = "method" in values or "/" in str(values.get("recipe"))
     given = with_recipe(values if named else {"method": run.definition, **values})
     settings = _with_head(run, given["method"]).settings
@@ -195,7 +195,7 @@ def _other_run(run: Run, difference: str) -> FsarError:
 
 
 def _identity(record: Record, settings: Settings) -> dict[str, Any]:
-    """All that decides a run's weights, besides the code of its head."""
+    """Return everything that affects a run's weights, besides the code of its head."""
     return {
         "settings": settings.flat(),
         # Any run can score int8 patches, say, but they train to other weights.
@@ -221,4 +221,4 @@ def _test_protocol(pool: EpisodePool, reporter: Reporter) -> Protocol | None:
         return None
     if ways < WAYS:
         reporter.say(f"There are {ways} test classes, so the test is {ways}-way.")
-    return Protocol(ways=(ways,)).with_shots(None, pool, reporter)
+    return Protocol(ways=(ways,)).with_default_shots(None, pool, reporter)

@@ -66,7 +66,7 @@ class Head(nn.Module):
     def choose_version(
         cls, values: Mapping[str, Any], kinds: Collection[str] | None
     ) -> tuple[type["Head"], Mapping[str, Any]]:
-        """The class that serves these settings on a cache with these kinds of layer, and its settings."""
+        """Return the head class and settings to use on a cache that has these kinds of layer."""
         return cls, values
 
     @property
@@ -117,7 +117,7 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def pool_scorer(self, support: Embedding, query: Embedding, text: Tensor | None) -> PoolScorer | None:
-        """A faster way than `score` through many episodes of the same V finished videos, if it has one."""
+        """Optionally return a function that scores many episodes of the same V videos faster than `score`."""
         return None
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor | None:

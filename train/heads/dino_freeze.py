@@ -17,7 +17,7 @@ class DinoFreezeSettings(MatchingSettings):
 
 
 class DinoFreeze(FrameMatching):
-    """What Trokens' backbone gives with no tracks and no training."""
+    """A baseline that uses Trokens' backbone with no tracks and no training."""
 
     Settings = DinoFreezeSettings
     trainable = needs_training = False

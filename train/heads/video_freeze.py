@@ -7,7 +7,7 @@ from fsar.train.heads.dino_freeze import DinoFreeze, DinoFreezeSettings
 
 
 class VideoFreeze(DinoFreeze):
-    """What the model of `fsar extract --video-model` gives with no training."""
+    """A baseline that uses the model of `fsar extract --video-model` with no training."""
 
     @classmethod
     def reads(cls, settings: DinoFreezeSettings) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fsar.code_hash import is_built_in
 from fsar.errors import UsageError
-from fsar.plugins import adopt, find_class, require_methods
+from fsar.plugins import find_class, record_user_class, require_methods
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Head
 from fsar.train.settings.parsing import check_name, field_names
@@ -33,7 +33,7 @@ def find_method(choice: MethodChoice) -> Method:
     if isinstance(choice, Method):
         return choice
     if isinstance(choice, type) and issubclass(choice, Head):
-        head = adopt(choice)
+        head = record_user_class(choice)
     elif is_import_path(choice):
         head = find_class(choice, {}, Head, "--method")
     else:
@@ -51,7 +51,7 @@ def is_import_path(text: Any) -> bool:
 
 
 def check_head(head: type[Head]) -> None:
-    """Refuse a head that lacks a method, or whose settings cannot stand beside the trainer's."""
+    """Refuse a head that lacks a method, or whose settings conflict with the training settings."""
     require_methods(head, Head, ["reads", "encode", *(["score"] if head.matches is Head.matches else [])])
     for base in head.Settings.__mro__:
         if inspect.get_annotations(base) and "__dataclass_fields__" not in vars(base):

@@ -39,7 +39,7 @@ def read_config(path: str | Path) -> dict[str, Any]:
 
 
 def settings_in_file(values: Mapping[Any, Any], file: str | Path) -> dict[str, Any]:
-    """With plain keys, and with a `method = "FILE.py:Class"` taken relative to the file."""
+    """Normalise the keys, and resolve a `method = "FILE.py:Class"` relative to the file."""
     values = with_plain_keys(values)
     where, _, name = str(values.get("method")).rpartition(":")
     if where.endswith(".py"):
@@ -72,7 +72,7 @@ def with_plain_keys(values: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def check_name(name: object, known: Iterable[str], what: str) -> None:
-    """Refuse a name that is not known, with the nearest that is."""
+    """Refuse an unknown name, and suggest the most similar known one."""
     known = sorted(known)
     if name not in known:
         nearest = difflib.get_close_matches(str(name).lower(), known, n=1, cutoff=0.5)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fsar.errors import FsarError
-from fsar.train.data.episodes import EpisodePool, _mix, draw_episodes
+from fsar.train.data.episodes import EpisodePool, _splitmix64, draw_episodes
 
 
 def pool_with(counts, split="test"):
@@ -18,7 +18,7 @@ def pool_with(counts, split="test"):
 def test_the_generator_is_splitmix64():
     # The reference implementation's first outputs from the state 1234567.
     expected = [6457827717110365317, 3203168211198807973, 9817491932198370423]
-    assert _mix(np.uint64(1234567), np.arange(3, dtype=np.uint64)).tolist() == expected
+    assert _splitmix64(np.uint64(1234567), np.arange(3, dtype=np.uint64)).tolist() == expected
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

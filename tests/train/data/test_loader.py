@@ -65,9 +65,9 @@ def test_drawn_points_keep_the_clusters_and_their_order_and_are_uniform():
 
 def test_features_are_kept_only_where_they_fit(monkeypatch):
     monkeypatch.setattr(hardware, "free_memory", lambda: 4 << 30)
-    assert [CPU.home_for(size << 30) for size in (1, 3)] == [CPU.device, None]
+    assert [CPU.storage_device(size << 30) for size in (1, 3)] == [CPU.device, None]
     told = Machine(device=CPU.device, precision="float32", memory=8)
-    assert [told.home_for(size << 30) for size in (3, 5)] == [CPU.device, None]
+    assert [told.storage_device(size << 30) for size in (3, 5)] == [CPU.device, None]
 
 
 def test_a_limit_on_the_process_counts(monkeypatch):

@@ -20,8 +20,8 @@ def test_predictions_are_kept_on_request_and_equal_a_plain_loop(monkeypatch):
     for episode, place in np.ndindex(30, 4):
         query, prototypes = means[drawn.query[episode, place, 0]], means[drawn.support[episode]].mean(1)
         odds = np.exp(-np.square(prototypes - query).sum(1))
-        assert outcome.guesses[episode, place] == drawn.classes[episode, odds.argmax()]
+        assert outcome.predicted[episode, place] == drawn.classes[episode, odds.argmax()]
         np.testing.assert_allclose(outcome.confidence[episode, place], odds.max() / odds.sum(), rtol=1e-4)
     without = score_episodes(head, embedded, CPU, **options)
-    assert without.queries.size == without.guesses.size == without.confidence.size == 0
+    assert without.queries.size == without.predicted.size == without.confidence.size == 0
     np.testing.assert_array_equal(without.episodes, outcome.episodes)

@@ -120,9 +120,9 @@ def test_features_take_half_of_what_the_step_leaves(monkeypatch):
     monkeypatch.setattr(Machine, "free_bytes", lambda _: 15)
     monkeypatch.setattr("fsar.train.machine.free_memory", lambda: 20)
     gpu = Machine(device=torch.device("cuda", 0), precision="float32")
-    assert [str(gpu.home_for(size, 11)) for size in (2, 3, 11)] == ["cuda:0", "cpu", "None"]
+    assert [str(gpu.storage_device(size, 11)) for size in (2, 3, 11)] == ["cuda:0", "cpu", "None"]
     cpu = Machine(device=torch.device("cpu"), precision="float32")
-    assert [str(cpu.home_for(size, 11)) for size in (2, 3)] == ["cpu", "None"]
+    assert [str(cpu.storage_device(size, 11)) for size in (2, 3)] == ["cpu", "None"]
 
 
 def test_scoring_in_smaller_batches_gives_the_same_scores(cache, monkeypatch):

@@ -114,8 +114,10 @@ def test_training_reads_no_test_video(tmp_path, monkeypatch, classes):
 
 
 def test_streaming_gives_the_same_weights_as_memory(cache, tmp_path, monkeypatch):
-    homes, home_for = [], Machine.home_for
-    monkeypatch.setattr(Machine, "home_for", lambda *given: homes.append(home_for(*given)) or homes[-1])
+    homes, storage_device = [], Machine.storage_device
+    monkeypatch.setattr(
+        Machine, "storage_device", lambda *given: homes.append(storage_device(*given)) or homes[-1]
+    )
     settings = {"method": "trokens", "points": 4, "steps": 10, "rate": 1e-2}
     kept = brief_run(cache, tmp_path / "a", **settings)
     streamed = brief_run(cache, tmp_path / "b", memory=0, **settings)
