@@ -104,7 +104,7 @@ def test_features_give_way_first_and_a_failed_step_leaves_no_gradient(cache, tmp
 def test_features_that_do_not_fit_after_all_are_streamed(cache, tmp_path, monkeypatch):
     calm, tried = brief_run(cache, tmp_path / "a", **TROKENS), []
     monkeypatch.setattr(
-        VideoLoader, "keep", lambda *_: tried.append(1) or torch.empty(2**60, dtype=torch.uint8)
+        VideoLoader, "preload", lambda *_: tried.append(1) or torch.empty(2**60, dtype=torch.uint8)
     )
     assert brief_run(cache, tmp_path / "b", **TROKENS).curves == calm.curves
     assert tried == [1]

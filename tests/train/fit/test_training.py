@@ -114,14 +114,14 @@ def test_training_reads_no_test_video(tmp_path, monkeypatch, classes):
 
 
 def test_streaming_gives_the_same_weights_as_memory(cache, tmp_path, monkeypatch):
-    homes, storage_device = [], Machine.storage_device
+    devices, storage_device = [], Machine.storage_device
     monkeypatch.setattr(
-        Machine, "storage_device", lambda *given: homes.append(storage_device(*given)) or homes[-1]
+        Machine, "storage_device", lambda *given: devices.append(storage_device(*given)) or devices[-1]
     )
     settings = {"method": "trokens", "points": 4, "steps": 10, "rate": 1e-2}
     kept = brief_run(cache, tmp_path / "a", **settings)
     streamed = brief_run(cache, tmp_path / "b", memory=0, **settings)
-    assert homes == [torch.device("cpu"), None]
+    assert devices == [torch.device("cpu"), None]
     assert kept.curves == streamed.curves
     assert same_weights(kept, streamed)
     assert kept.curves != brief_run(cache, tmp_path / "c", seed=1, **settings).curves
