@@ -1,1 +1,1 @@
-"""A yardstick for choosing between designs, which reads no test class."""
+"""Compare designs on the training and validation classes, without scoring any test class."""

@@ -62,7 +62,7 @@ def main(file: Path, episodes: int, no_run: bool, assignments: tuple[str, ...], 
 
 
 def difference(accuracies: NDArray[np.float64], reference: NDArray[np.float64]) -> str:
-    """Of each class's accuracy (classes,). Episodes share their clips, so the class is the unit of chance."""
+    """Of each class's accuracy (classes,). Episodes share their clips, so the interval is over classes."""
     return "{:+.1f} ± {:.1f}".format(*mean_with_interval(accuracies - reference))
 
 

@@ -25,7 +25,7 @@ SHAPES = {(5, 1): 0.42, (2, 1): 0.25, (10, 1): 0.03, (3, 2): 0.12, (5, 5): 0.12,
 """The share of the fitted episodes that has each number of ways and shots."""
 WAYS, SHOTS = 5, (1, 5)
 SLOPE_DECAY, SPREAD_DECAY = 1e-4, 1e-3
-"""Penalties on how much a weight depends on the traits, and on how much the cues' weights differ."""
+"""Penalties on how much a weight depends on the statistics, and on how much the cues' weights differ."""
 NOTE = (
     f"{WAYS}-way accuracy, at {SHOTS[0]} / {SHOTS[1]} shots, on the classes that are fitted on. Left out: "
     "with weights that are fitted without that data set. Generated data sets are left out together."

@@ -11,7 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from benchmarks.accuracy.folds import seen_pool
+from benchmarks.accuracy.folds import development_pool
 from fsar.pipeline.encoders.dense import DIRECTIONS
 from fsar.stores.cache import Cache
 from fsar.train.data.episodes import EpisodePool, draw_episodes
@@ -75,7 +75,7 @@ def is_whole(cache: Cache) -> bool:
 @torch.no_grad()
 def kinds(cache: Cache, layers: Layers, *, generated: bool) -> Iterator[tuple[Videos, float]]:
     """The videos as they are, then each kind that is made from real ones, and how much each counts."""
-    pool = pool_of(cache, "test", layers.values()) if is_whole(cache) else seen_pool(cache, layers)
+    pool = pool_of(cache, "test", layers.values()) if is_whole(cache) else development_pool(cache, layers)
     arrays, text = (
         ("patches", "tracks", "visible", "flow", "frames"),
         text_of(cache, layers["clip"], pool.classes),

@@ -23,10 +23,10 @@ from fsar.train.fit.training import TrainingJob
 from fsar.train.model import Model
 from fsar.train.runs import hold_run
 
-MOST_FOLDS = 3
+MAX_FOLDS = 3
 
 
-def seen_pool(cache: Cache, layers: Layers) -> EpisodePool:
+def development_pool(cache: Cache, layers: Layers) -> EpisodePool:
     """The training and validation videos together."""
     pools = [pool_of(cache, split, layers.values()) for split in ("train", "val")]
     videos = [
@@ -39,7 +39,7 @@ def seen_pool(cache: Cache, layers: Layers) -> EpisodePool:
 
 def folds(pool: EpisodePool, ways: int, seed: int) -> Iterator[tuple[EpisodePool, EpisodePool]]:
     """The pools to train on and to score, for each of as many folds as have `ways` classes."""
-    count = min(len(pool.classes) // ways, MOST_FOLDS)
+    count = min(len(pool.classes) // ways, MAX_FOLDS)
     if count < 2:
         raise FsarError(
             f"Two folds of {ways} classes need {2 * ways} training and validation classes, but the cache has "
@@ -53,7 +53,7 @@ def folds(pool: EpisodePool, ways: int, seed: int) -> Iterator[tuple[EpisodePool
 
 def class_accuracies(job: TrainingJob, protocol: Protocol, *, untrained: bool) -> NDArray[np.float64]:
     """Each class's accuracy in percent while it is held out: (pairs of ways and shots, classes)."""
-    pool, seed = seen_pool(job.cache, job.layers), job.settings.training.seed
+    pool, seed = development_pool(job.cache, job.layers), job.settings.training.seed
     pairs = list(product(protocol.ways, protocol.shots))
     accuracies = np.zeros((len(pairs), len(pool.classes)))
     for train, held_out in folds(pool, max(protocol.ways), seed):
@@ -72,7 +72,7 @@ def class_accuracies(job: TrainingJob, protocol: Protocol, *, untrained: bool) -
 
 
 def _train(job: TrainingJob, model: Model, pool: EpisodePool) -> None:
-    """As long as an ordinary run. The model keeps its last weights, so the held-out classes pick nothing."""
+    """Train for an ordinary run's steps. The last weights are kept, so held-out classes choose nothing."""
     ways, steps = min(job.plan.ways, len(pool.classes)), job.plan.steps if model.parameters else 0
     plan = replace(job.plan, train=pool, val=None, ways=ways, steps=steps)
     with TemporaryDirectory() as folder, hold_run(Path(folder), job.record) as run:

@@ -19,21 +19,21 @@ STEPS = MAX_FRAMES - 1
 """A step leads from one tracked frame to the next. A shorter clip is padded with zeros."""
 CELLS, FIELDS, DIRECTIONS = 4, 4, 8
 SHAPE = (STEPS, CELLS, CELLS, FIELDS, DIRECTIONS)
-"""The fields are the flow, the flow less the body's own, and the gradients of its x and of its y."""
+"""The fields are the flow, the flow minus the body's own, and the gradients of its x and of its y."""
 
-AREA = 128 * 96  # pixels of the frames that flow is computed on; the lengths below are in these pixels
+FLOW_AREA = 128 * 96  # pixels of the frames that flow is computed on; the lengths below are in these pixels
 MIN_SIDE = 32  # DIS needs a few patches along both sides
-JITTER = 0.3  # a shorter move does not show where the actor is
-NOISE = 3.0  # grey levels by which a still picture may change
+MIN_SPEED = 0.3  # a shorter move does not show where the actor is
+GREY_NOISE = 3.0  # grey levels by which a still picture may change
 SMOOTHING = 2.0  # the deviation, in steps, of the smoothing of the actor's centre
-REACH = 2.5  # the window reaches this many mean deviations of the motion from its centre
+WINDOW_RADIUS = 2.5  # the window reaches this many mean deviations of the motion from its centre
 SAMPLES = 16  # along each side of the window
 
 Floats = NDArray[Any]
 
 
 class DenseMotionEncoder(Encoder):
-    """It has no weights, and runs on the CPU."""
+    """The encoder of the `dense` layer. It has no weights, and runs on the CPU."""
 
     kind = "dense"
     all_frames = True
@@ -55,7 +55,7 @@ class DenseMotionEncoder(Encoder):
 def dense_motion(frames: NDArray[np.uint8]) -> NDArray[np.float16]:
     """Histograms of flow in a window that follows the actor: RGB frames (F, H, W, 3) to `SHAPE`.
 
-    Lengths are in windows a step, so they do not depend on how near the actor is.
+    Flow is divided by the window's side, so it does not depend on how near the actor is.
     """
     windows = _follow_actor(_flows(frames))
     flow, confidence, activity = windows[..., :2], windows[..., 2:3], windows[..., 3:]
@@ -72,11 +72,11 @@ def dense_motion(frames: NDArray[np.uint8]) -> NDArray[np.float16]:
 
 
 def _flows(frames: NDArray[np.uint8]) -> Floats:
-    """(F − 1, h, w, 3): the flow less the camera's, and a confidence from 0 to 1.
+    """(F − 1, h, w, 3): the flow minus the camera's, and a confidence from 0 to 1.
 
     The confidence is how much better the flow explains the next frame than the camera's motion does.
     """
-    scale = (AREA / (frames.shape[1] * frames.shape[2])) ** 0.5
+    scale = (FLOW_AREA / (frames.shape[1] * frames.shape[2])) ** 0.5
     height, width = (max(round(side * scale), MIN_SIDE) for side in frames.shape[1:3])
     greys = [
         cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (width, height), interpolation=cv2.INTER_AREA)
@@ -90,9 +90,9 @@ def _flows(frames: NDArray[np.uint8]) -> Floats:
         moved = pixels + dis.calc(before, after, np.empty(0))
         starts, ends = (points[4::8, 4::8].reshape(-1, 2) for points in (pixels, moved))
         camera, _ = cv2.estimateAffinePartial2D(starts, ends, ransacReprojThreshold=0.5, maxIters=50)
-        carried = pixels if camera is None else cv2.transform(pixels, camera)
-        without, with_flow = (_mismatch(before, after, places) for places in (carried, moved))
-        cv2.merge([moved - carried, ((without - with_flow) / (without + NOISE)).clip(0)], flow)
+        by_camera = pixels if camera is None else cv2.transform(pixels, camera)
+        without, with_flow = (_mismatch(before, after, places) for places in (by_camera, moved))
+        cv2.merge([moved - by_camera, ((without - with_flow) / (without + GREY_NOISE)).clip(0)], flow)
     return flows
 
 
@@ -106,7 +106,7 @@ def _mismatch(before: NDArray[np.uint8], after: NDArray[np.uint8], places: Float
 def _follow_actor(flows: Floats) -> Floats:
     """(S, SAMPLES, SAMPLES, 4): the flow, its confidence and the activity, in a square about what moves."""
     speed = np.sqrt(flows[..., 0] ** 2 + flows[..., 1] ** 2)
-    activity = flows[..., 2] ** 2 * np.sqrt((speed - JITTER).clip(0)) + np.float32(1e-7)
+    activity = flows[..., 2] ** 2 * np.sqrt((speed - MIN_SPEED).clip(0)) + np.float32(1e-7)
     steps = np.arange(len(flows))
     near = np.exp((steps[:, None] - steps) ** 2 / (-2 * SMOOTHING**2)) + 1e-4
     centres, deviations = [], []
@@ -114,7 +114,7 @@ def _follow_actor(flows: Floats) -> Floats:
         places = np.arange(profile.shape[1])
         centres.append(near @ (profile @ places) / (near @ profile.sum(1)))
         deviations.append((profile * np.abs(places - centres[-1][:, None])).sum() / profile.sum())
-    side = 2 * REACH * (np.sqrt(np.square(deviations).mean()) + 1)
+    side = 2 * WINDOW_RADIUS * (np.sqrt(np.square(deviations).mean()) + 1)
     pitch, blur = side / SAMPLES, 2 * int(side / SAMPLES / 2) + 1
     corners = np.stack(centres, 1) - pitch * (SAMPLES - 1) / 2
     windows: Floats = np.stack(

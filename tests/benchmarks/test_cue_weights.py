@@ -18,8 +18,8 @@ def test_a_cue_gets_weight_in_the_episodes_where_it_is_right():
     queries = 0.1 * torch.randn(400, 3, 3, len(CUES))
     queries[one_place, ..., gait] += 0.2 * torch.eye(3)
     queries[~one_place, ..., dino] += 0.2 * torch.eye(3)
-    traits = torch.stack([torch.ones(400), torch.zeros(400), -3.0 * one_place], 1)
-    found = Evidence(queries, torch.empty(0), torch.empty(0), traits, torch.zeros(400, 3))
+    statistics = torch.stack([torch.ones(400), torch.zeros(400), -3.0 * one_place], 1)
+    found = Evidence(queries, torch.empty(0), torch.empty(0), statistics, torch.zeros(400, 3))
     in_one_place, elsewhere = fit([(found, 1.0)])(found)[:2]
     assert in_one_place[gait] > 3 * elsewhere[gait]
     assert elsewhere[dino] > 3 * in_one_place[dino]

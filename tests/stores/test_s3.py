@@ -129,7 +129,7 @@ def test_extraction_resumes_redoes_and_equals_a_local_one(url, tmp_path, tiny_fl
     assert json.loads(extract(url).stdout)["extracted"] == 1
     extract(url, "--redo", "motion", "--points", 8)
     assert json.loads(extract(url, "--points", 8).stdout)["extracted"] == 0
-    assert locate(url).children("") == ["appearance", "clip", "index", "lock", "motion", "zarr.json"]
+    assert locate(url).children("") == ["appearance", "clip", "dense", "index", "lock", "motion", "zarr.json"]
     extract(tmp_path / "local", "--points", 8)
     assert contents(url) == contents(tmp_path / "local")
 

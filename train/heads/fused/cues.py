@@ -6,12 +6,12 @@ from torch.nn.functional import normalize
 
 from fsar.train.heads.base import Embedding, Features
 from fsar.train.heads.fused.foreground import along_tracks, foreground
-from fsar.train.heads.fused.motion_signature import JITTER, Steps, repace, speed_signature
+from fsar.train.heads.fused.motion_signature import JITTER, Steps, resample_time, speed_signature
 from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import pairs
 
-UNCHANGED = 0.01
+MIN_CHANGE = 0.01
 """A smaller change of a unit vector is noise, and is not scaled up."""
 STAGES = 4
 """`path` cuts the action into this many parts."""
@@ -29,7 +29,7 @@ def _patch_cues(features: Features, frames: Tensor) -> Embedding:
     patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
     steps = Steps.of(tracks, visible)
     camera = steps.camera()
-    steps = steps.less(camera)
+    steps = steps.minus(camera)
     weights, tokens = foreground(features, steps), patches.flatten(2, 3).float()
     actor, scene = (weights[:, :, None] @ tokens)[:, :, 0], tokens.mean((1, 2))
     on_actor = along_tracks(weights.view(*patches.shape[:4], 1), tracks, visible)
@@ -50,8 +50,10 @@ def camera_speed(steps: Steps, camera: Tensor) -> Tensor:
 
     A hand-held camera follows the action, and sometimes its motion is the action.
     """
-    middle = (steps.seen * steps.places).sum(2, keepdim=True) / steps.seen.sum(2, keepdim=True).clamp_min(1)
-    offsets = steps.seen * (steps.places - middle)
+    middle = (steps.visibility * steps.positions).sum(2, keepdim=True) / steps.visibility.sum(
+        2, keepdim=True
+    ).clamp_min(1)
+    offsets = steps.visibility * (steps.positions - middle)
     zoom = (offsets * steps.moves).sum((2, 3)) / offsets.square().sum((2, 3)).clamp_min(JITTER)
     x, y = camera[:, :, 0].unbind(-1)
     speeds = torch.stack([x.abs(), y, -y, zoom, -zoom, torch.full_like(x, JITTER)], -1)
@@ -63,7 +65,7 @@ def change(frames: Tensor) -> Tensor:
 
     What stays the same, such as the place and the person, drops out. Opening and closing are opposites.
     """
-    return normalize(pairs(frames).mean(2) - frames.mean(1, keepdim=True), dim=-1, eps=UNCHANGED)
+    return normalize(pairs(frames).mean(2) - frames.mean(1, keepdim=True), dim=-1, eps=MIN_CHANGE)
 
 
 @torch.no_grad()
@@ -91,7 +93,7 @@ def _gait(totals: Tensor) -> Tensor:
 
 
 def _path(flow: Tensor) -> Tensor:
-    """Stage by stage, at any speed: where each quarter of the window heads, and how much it spreads out."""
+    """Stage by stage, at any speed: where each quarter of the window moves, and how much it spreads out."""
     *_, cells, directions = flow.shape
     offsets = torch.arange(cells, device=flow.device) - (cells - 1) / 2
     lower = (2 * offsets / cells + 0.5).clamp(0, 1)
@@ -101,5 +103,5 @@ def _path(flow: Tensor) -> Tensor:
     away = offsets[:, None, None] * angles.sin() + offsets[:, None] * angles.cos()
     amount = headings.sum(-1, keepdim=True) + 1e-20
     shares = torch.cat([headings, flow.flatten(2) @ away.view(-1, 1)], -1) / amount
-    stages = repace(shares, amount[..., 0].sqrt(), STAGES)
+    stages = resample_time(shares, amount[..., 0].sqrt(), STAGES)
     return unit(torch.cat([stages[..., :-1].clamp_min(0).sqrt(), stages[..., -1:]], -1).flatten(1))

@@ -14,22 +14,22 @@ CENTRED = ("clip", "dino", "change", "speed")
 """These are measured from the supports' mean, which removes what all clips share and the encoder's scale."""
 RIDGE = 0.5
 NAME_OFFSET = 0.35
-"""The share of its own supports' fit that a name must beat. An encoder knows some names better."""
+"""An encoder favours some names, so this share of a name's fit to its own supports is subtracted."""
 MIRROR_PRIOR = 0.5
-"""Keeps a pair or two of supports that face the same way by chance from ending the mirroring."""
+"""Supports may face the same way by chance. The larger this is, the more must do so to end mirroring."""
 EPSILON = 1e-4
 
 
 @dataclass(frozen=True)
 class Evidence:
     queries: Tensor
-    """(E, Q, N, cues)."""
+    """(E, Q, N, cues): each cue's prediction for each query and class."""
     held_out: Tensor
     """(E, S, N, cues): for each support, from the others."""
     members: Tensor
-    traits: Tensor
+    statistics: Tensor
     """(E, 3): 1, and the logarithms of the variety of the actors and the scenes, within the fitted range."""
-    name_traits: Tensor
+    name_statistics: Tensor
     """(E, 3): 1, how well the names fit their own supports, and how much they differ in meaning."""
 
 
@@ -59,16 +59,16 @@ def evidence(episodes: Similarities, *, mirror: bool = True) -> Evidence:
         variety = {cue: _variety(_of(episodes.supports, cue), in_class) for cue in ("clip", "dino", "scene")}
         spread = (episodes.spread * share).sum(1).clamp_min(EPSILON)
         actors, scenes = ((variety[cue] / spread).log() for cue in ("dino", "scene"))
-        traits = torch.stack([torch.ones_like(spread), actors.clamp(-2, 0.3), scenes.clamp(-3.5, 0.3)], 1)
+        statistics = torch.stack([torch.ones_like(spread), actors.clamp(-2, 0.3), scenes.clamp(-3.5, 0.3)], 1)
     if episodes.names is None:
-        named = torch.zeros_like(predicted[0]), torch.zeros_like(targets), torch.zeros_like(traits)
+        named = torch.zeros_like(predicted[0]), torch.zeros_like(targets), torch.zeros_like(statistics)
     else:
         named = _name_evidence(episodes.names, in_class, variety["clip"])
     return Evidence(
         torch.stack([*predicted, named[0]], -1),
         torch.stack([*held_out, named[1].detach()], -1),
         members,
-        traits,
+        statistics,
         named[2].detach(),
     )
 
@@ -118,21 +118,21 @@ def _variety(among: Tensor, in_class: Tensor) -> Tensor:
 
 
 def _name_evidence(names: NameFits, in_class: Tensor, variety: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The names' evidence for the queries and for the supports, and `name_traits`.
+    """The names' evidence for the queries and for the supports, and `name_statistics`.
 
-    It is how far a video lies from the supports' mean towards a name, as seen from the names' mean, in units
-    of the distance between the supports.
+    It is the dot product of a centred video with a centred name. It is divided by the name's length and by
+    the distance between the supports, so that it does not depend on the encoder's scale.
     """
     ways = in_class.shape[2]
-    apart = (1 - 2 * names.alike.mean(2) + names.alike.mean((1, 2))[:, None]).clamp_min(EPSILON)
+    apart = (1 - 2 * names.between.mean(2) + names.between.mean((1, 2))[:, None]).clamp_min(EPSILON)
     scale = 5 * (apart * variety[:, None]).rsqrt()[:, None]
     supports, queries = (scale * (x - x.mean(2, keepdim=True)) for x in (names.supports, names.queries))
     centre = _shrunk_mean(supports, in_class.mean(2)[:, None])
     supports, queries = supports - centre, queries - centre
     own, unbiased = (in_class * supports).sum(1, keepdim=True), ways / max(ways - 1, 1)
-    meaning = (unbiased * apart.mean(1) / names.wording.mean(1).clamp_min(EPSILON)).log().clamp(-3, 1)
-    traits = torch.stack([torch.ones_like(meaning), unbiased * own.mean((1, 2)), meaning], 1)
-    return queries - NAME_OFFSET * own, supports, traits
+    meaning = (unbiased * apart.mean(1) / names.prompt_variance.mean(1).clamp_min(EPSILON)).log().clamp(-3, 1)
+    statistics = torch.stack([torch.ones_like(meaning), unbiased * own.mean((1, 2)), meaning], 1)
+    return queries - NAME_OFFSET * own, supports, statistics
 
 
 def _shrunk_mean(fits: Tensor, share: Tensor) -> Tensor:

@@ -10,21 +10,21 @@ from fsar.train.parts.matching import unit
 from fsar.train.parts.precision import full_precision
 
 CHANNELS = 128
-"""So many of a patch's channels match as well as all, in a third of the time."""
-MIDDLE = 0.5
-"""The deviation, in half frames, of the bell that favours the middle of the picture."""
-AT_REST = 0.05
+"""Patches are compared on their first channels only, which is as accurate and three times as fast."""
+CENTRE_STD = 0.5
+"""The standard deviation, in half frames, of the Gaussian that favours the middle of the picture."""
+STILL_WEIGHT = 0.05
 """The weight of a patch that never moves. The clip's average patch has about 1."""
 INVERSE_TEMPERATURE = 15
 """Scales the cosines by which a patch picks the points that it resembles."""
-FAMILIAR = 0.01
+BACKGROUND_WEIGHT = 0.01
 """The weight of a patch that is just like one at the edge. A patch like none has about 1."""
 
 
 def foreground(
     features: Features, steps: Steps, by_motion: bool = True, by_edges: bool = True, by_place: bool = True
 ) -> Tensor:
-    """How much each patch counts: (V, T, H × W). The `steps` are the tracks', less the camera's."""
+    """How much each patch counts: (V, T, H × W). The `steps` are the tracks', minus the camera's."""
     tokens = unit(features["patches"][..., :CHANNELS])
     weights = tokens.new_ones(tokens.shape[:4]).flatten(2)
     if by_motion:
@@ -33,7 +33,7 @@ def foreground(
     if by_edges:
         weights *= unlike_edges(tokens)
     if by_place:
-        weights *= torch.exp(patch_centres(tokens).square().sum(-1) / (-2 * MIDDLE**2))
+        weights *= torch.exp(patch_centres(tokens).square().sum(-1) / (-2 * CENTRE_STD**2))
     return weights
 
 
@@ -53,14 +53,14 @@ def moving(tokens: Tensor, looks: Tensor, activity: Tensor) -> Tensor:
     with full_precision(tokens):
         moved = (tokens.flatten(1, 3) @ (INVERSE_TEMPERATURE * looks).mT).softmax(-1) @ activity
     moved = moved / moved.mean(1, keepdim=True).clamp_min(1e-3)
-    return AT_REST + moved.view(*tokens.shape[:2], -1)
+    return STILL_WEIGHT + moved.view(*tokens.shape[:2], -1)
 
 
 def unlike_edges(tokens: Tensor) -> Tensor:
     """1 − the cosine of each unit token (V, T, H, W, C) with the most alike at its frame's edge."""
     edges = torch.cat([tokens[:, :, 0], tokens[:, :, -1], tokens[:, :, 1:-1, 0], tokens[:, :, 1:-1, -1]], 2)
     with full_precision(tokens):
-        return (1 - (edges @ tokens.flatten(2, 3).mT).amax(2)).clamp_min(FAMILIAR)
+        return (1 - (edges @ tokens.flatten(2, 3).mT).amax(2)).clamp_min(BACKGROUND_WEIGHT)
 
 
 def along_tracks(grid: Tensor, tracks: Tensor, visible: Tensor) -> Tensor:

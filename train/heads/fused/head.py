@@ -27,11 +27,11 @@ from fsar.train.parts.precision import full_precision
 
 LEARNED_WEIGHT = 2.0
 """The weight of the learned cue at the start of a run."""
-WEIGHT_PACE = 10
+WEIGHT_LR_FACTOR = 10
 """The cues' weights learn this much faster than the layers."""
-MOST_SUPPORTS = 64
+MAX_SUPPORTS = 64
 """More supports of a class are averaged into this many, since the regression takes cubic time."""
-MOST_TABLE_VIDEOS = 3000
+MAX_TABLE_VIDEOS = 3000
 """All pairs of this many videos take 290 MB."""
 _VECTORS = (*COMPARED, "spread")
 
@@ -99,14 +99,14 @@ class Fused(ClipHead):
 
     def prototypes(self, support: Embedding) -> Embedding:
         """The cues keep each support, (E, N, K, ...). `present` tells a support from a caller's padding."""
-        kept = {name: _at_most(support[name], MOST_SUPPORTS) for name in _VECTORS}
+        kept = {name: _at_most(support[name], MAX_SUPPORTS) for name in _VECTORS}
         means = {name: values.mean(2) for name, values in support.items() if name not in kept}
         return kept | means | {"present": torch.ones_like(kept["spread"])}
 
     def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
         supports = {name: prototypes[name].flatten(1, 2) for name in _VECTORS}
         members = _members(prototypes["present"])
-        if len(members) == 1 and members.shape[1] > MOST_SUPPORTS:  # it may be mostly padding
+        if len(members) == 1 and members.shape[1] > MAX_SUPPORTS:  # it may be mostly padding
             rows = members[0].any(1)
             supports, members = {name: x[:, rows] for name, x in supports.items()}, members[:, rows]
         with full_precision(members):
@@ -116,7 +116,7 @@ class Fused(ClipHead):
     def pool_scorer(self, support: Embedding, query: Embedding, text: Tensor | None) -> PoolScorer | None:
         steps = ("as_support", "as_query", "prototypes", "score")
         is_plain = all(getattr(type(self), step) is getattr(Fused, step) for step in steps)
-        if not is_plain or len(query["spread"]) > MOST_TABLE_VIDEOS:
+        if not is_plain or len(query["spread"]) > MAX_TABLE_VIDEOS:
             return None
         table, in_run = SimilarityTable.of(query, text), bool(self.in_run)
         levels = [name for name in query if name not in _VECTORS]
@@ -144,11 +144,11 @@ class Fused(ClipHead):
 
     def _cue_logits(self, episodes: Similarities) -> Tensor:
         found = evidence(episodes, mirror=self.settings.mirror)
-        weights = self.cue_weights(found) * self.used * (WEIGHT_PACE * self.log_factors[:-1]).exp()
+        weights = self.cue_weights(found) * self.used * (WEIGHT_LR_FACTOR * self.log_factors[:-1]).exp()
         return adapted_logits(found, weights)
 
     def _learned_distances(self, prototypes: Embedding, query: Embedding) -> Tensor:
-        weight = self.in_run * LEARNED_WEIGHT * (WEIGHT_PACE * self.log_factors[-1]).exp()
+        weight = self.in_run * LEARNED_WEIGHT * (WEIGHT_LR_FACTOR * self.log_factors[-1]).exp()
         return weight * mvfa(self._learned_matches(prototypes, query).values())
 
     def _learned_matches(self, prototypes: Embedding, query: Embedding) -> dict[str, Match]:

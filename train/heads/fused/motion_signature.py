@@ -28,11 +28,11 @@ SPEED_WIDTH = HEADINGS * SPEEDS + 1
 class Steps:
     """Each point's moves from frame to frame."""
 
-    places: Tensor
+    positions: Tensor
     """(V, S, M, 2), halfway along the step."""
     moves: Tensor
     """(V, S, M, 2)."""
-    seen: Tensor
+    visibility: Tensor
     """(V, S, M, 1): how far the move is believed. For a track, 1 where it is visible at both ends."""
 
     @classmethod
@@ -46,24 +46,28 @@ class Steps:
         Semantic points crowd on small objects, so a point's vote is the area that it stands for.
         """
         with full_precision(self.moves):
-            crowd = torch.exp(_squared_gaps(self.places) / (-2 * NEIGHBOURHOOD**2)) @ self.seen
-            area = self.seen / crowd.clamp_min(1)
+            crowd = torch.exp(_squared_gaps(self.positions) / (-2 * NEIGHBOURHOOD**2)) @ self.visibility
+            area = self.visibility / crowd.clamp_min(1)
             agreement = (1 + _squared_gaps(self.moves) / JITTER**2).reciprocal()
-            winner = (self.seen * (agreement @ area)).argmax(-2, keepdim=True)
+            winner = (self.visibility * (agreement @ area)).argmax(-2, keepdim=True)
             votes = area * agreement.take_along_dim(winner.mT, -1).square()
             return _weighted_mean(self.moves, votes)
 
-    def less(self, camera: Tensor | float) -> "Steps":
-        return Steps(self.places, self.moves - camera, self.seen)
+    def minus(self, camera: Tensor | float) -> "Steps":
+        return Steps(self.positions, self.moves - camera, self.visibility)
 
-    def beside(self, other: "Steps") -> "Steps":
-        """The points of both."""
-        both = (self.places, other.places), (self.moves, other.moves), (self.seen, other.seen)
+    def concat(self, other: "Steps") -> "Steps":
+        """Join the points of these steps and of `other`."""
+        both = (
+            (self.positions, other.positions),
+            (self.moves, other.moves),
+            (self.visibility, other.visibility),
+        )
         return Steps(*(torch.cat(pair, 2) for pair in both))
 
     def activity(self) -> Tensor:
         """How much each move counts, (V, S, M, 1): not at all if it is hidden or mere jitter."""
-        return self.seen * (self.polar()[0] - JITTER).clamp_min(0).sqrt()
+        return self.visibility * (self.polar()[0] - JITTER).clamp_min(0).sqrt()
 
     def polar(self) -> tuple[Tensor, Tensor]:
         """Each move's length (V, S, M, 1) and unit direction (V, S, M, 2)."""
@@ -72,18 +76,18 @@ class Steps:
 
 
 def path_signature(steps: Steps) -> Tensor:
-    """Where things head, in order, whatever their speed: (V, T, PATH_WIDTH).
+    """The directions of motion, in order, whatever their speed: (V, T, PATH_WIDTH).
 
     For each direction: the share of the motion that goes that way, and how much of it leads away from the
     centre of all that moves (separation) or towards it (approach).
     """
     weight, direction = steps.activity(), steps.polar()[1]
-    offset = steps.places - _weighted_mean(steps.places, weight)
+    offset = steps.positions - _weighted_mean(steps.positions, weight)
     distance = torch.linalg.vector_norm(offset, dim=-1, keepdim=True)
     outward = (offset * direction).sum(-1, keepdim=True) / (distance + NEIGHBOURHOOD)
     headings = hod(direction, DIRECTIONS)
     each_step = _weighted_mean(torch.cat([headings, 2 * outward * headings], -1), weight)[:, :, 0]
-    return repace(each_step, (weight.sum((2, 3)) + 1e-6).sqrt(), each_step.shape[1] + 1)
+    return resample_time(each_step, (weight.sum((2, 3)) + 1e-6).sqrt(), each_step.shape[1] + 1)
 
 
 def speed_signature(steps: Steps, weights: Tensor) -> Tensor:
@@ -95,14 +99,14 @@ def speed_signature(steps: Steps, weights: Tensor) -> Tensor:
     length, direction = steps.polar()
     slope = torch.asin(direction[..., 1:].clamp(-1, 1)) / math.pi + 0.5
     speed = (length / SLOWEST).clamp_min(1e-6).log() / math.log(SPEED_RATIO)
-    seen = steps.seen * (weights / weights.mean(1, keepdim=True).clamp_min(1e-6))[:, None]
+    seen = steps.visibility * (weights / weights.mean(1, keepdim=True).clamp_min(1e-6))[:, None]
     with full_precision(length):
         counts = (seen * _shared(slope * (HEADINGS - 1), HEADINGS)).mT @ _shared(speed, SPEEDS)
-    shares = torch.cat([counts.flatten(2) / seen.sum(2).clamp_min(1), 1 - steps.seen.mean(2)], -1)
-    return repace(shares, torch.ones_like(shares[..., 0]), shares.shape[1] + 1).clamp_min(0).sqrt()
+    shares = torch.cat([counts.flatten(2) / seen.sum(2).clamp_min(1), 1 - steps.visibility.mean(2)], -1)
+    return resample_time(shares, torch.ones_like(shares[..., 0]), shares.shape[1] + 1).clamp_min(0).sqrt()
 
 
-def repace(x: Tensor, durations: Tensor, slots: int) -> Tensor:
+def resample_time(x: Tensor, durations: Tensor, slots: int) -> Tensor:
     """Resample (V, S, C) into equal slots of a clock on which the steps last `durations` (V, S)."""
     ends = pad(durations.cumsum(1), (1, 0)) * (slots / durations.sum(1, keepdim=True))
     starts = torch.arange(slots, device=x.device)[:, None]

@@ -19,10 +19,10 @@ class NameFits(NamedTuple):
     supports: Tensor
     """(E, S, N): the cosine of each video's `clip` vector with each name."""
     queries: Tensor
-    """(E, Q, N)."""
-    alike: Tensor
+    """(E, Q, N): the same for the queries."""
+    between: Tensor
     """(E, N, N): the cosines of the names with each other."""
-    wording: Tensor
+    prompt_variance: Tensor
     """(E, N): the variance among each name's prompts."""
 
 
@@ -35,7 +35,7 @@ class Similarities:
     members: Tensor
     """(E, S, N): 1 where a support is of a class. A row of zeros is padding. Every class has a support."""
     spread: Tensor
-    """(E, S)."""
+    """(E, S): the variance among each support's patches, as a share of their mean square."""
     names: NameFits | None = None
 
     @classmethod
@@ -43,9 +43,9 @@ class Similarities:
         """From the cue vectors of supports (E, S, ...) and queries (E, Q, ...), and prompts (E, N, P, D)."""
         fits = None
         if text is not None:
-            names, wording = name_vectors(text)
+            names, prompt_variance = name_vectors(text)
             fits = NameFits(
-                supports["clip"] @ names.mT, queries["clip"] @ names.mT, names @ names.mT, wording
+                supports["clip"] @ names.mT, queries["clip"] @ names.mT, names @ names.mT, prompt_variance
             )
         return cls(cosines(supports, supports), cosines(queries, supports), members, supports["spread"], fits)
 
@@ -64,9 +64,9 @@ class SimilarityTable:
     def of(cls, videos: Embedding, text: Tensor | None) -> Self:
         fits = None
         if text is not None:
-            names, wording = name_vectors(text)
+            names, prompt_variance = name_vectors(text)
             each = videos["clip"] @ names.T
-            fits = NameFits(each, each, names @ names.T, wording)
+            fits = NameFits(each, each, names @ names.T, prompt_variance)
         return cls(cosines(videos, videos), videos["spread"], fits)
 
     def episodes(self, supports: Tensor, queries: Tensor, members: Tensor, classes: Tensor) -> Similarities:
@@ -82,8 +82,10 @@ class SimilarityTable:
         )
         fits = None
         if names := self.names:
-            tables = (names.supports, supports), (names.queries, queries), (names.alike, classes)
-            fits = NameFits._make([*(look_up(*each, classes) for each in tables), names.wording[classes]])
+            tables = (names.supports, supports), (names.queries, queries), (names.between, classes)
+            fits = NameFits._make(
+                [*(look_up(*each, classes) for each in tables), names.prompt_variance[classes]]
+            )
         return Similarities(among, across, members, self.spread[supports], fits)
 
 

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 from fsar.train.heads.fused.evidence import CUES, Evidence
 
 MIN_WEIGHT = 2.0
-"""No trait switches a cue off, since `adapt` could not bring it back where the trait misleads."""
+"""No cue is switched off, since `adapt` could not bring it back where the statistics mislead."""
 PRIOR_STD = 0.45
 """The deviation of the prior on the logarithm of the factor by which `adapt` changes a weight."""
 NEWTON_STEPS = 6
 
 
 class CueWeights(nn.Module):
-    """A cue's weight is `MIN_WEIGHT` + exp(linear) in the episode's traits. The names' is gated by theirs.
+    """A cue's weight is `MIN_WEIGHT` + exp(linear) in the episode's statistics. The names also have a gate.
 
     The coefficients are in weights.json. They are buffers, so a run keeps those that it was trained with.
     """
@@ -31,9 +31,9 @@ class CueWeights(nn.Module):
         self.register_buffer("trust", torch.tensor(shipped["trust"]))
 
     def forward(self, found: Evidence) -> Tensor:
-        """(E, cues)."""
-        weights = MIN_WEIGHT + (found.traits @ self.cues.T).exp()
-        trust = (found.name_traits @ self.trust).sigmoid()[:, None]
+        """Return each cue's weight in each episode: (E, cues)."""
+        weights = MIN_WEIGHT + (found.statistics @ self.cues.T).exp()
+        trust = (found.name_statistics @ self.trust).sigmoid()[:, None]
         return torch.cat([weights[:, :-1], trust * weights[:, -1:]], 1)
 
 

@@ -111,7 +111,7 @@ def test_supports_past_the_limit_are_averaged_and_still_count(monkeypatch):
     labels = torch.arange(240) % WAYS
     features, head = videos(labels, looks=0.4), untrained()
     few = accuracy(head, pick(features, [*range(4 * WAYS), *range(90, 240)]), labels[:162], shots=4)
-    monkeypatch.setattr(fused, "MOST_SUPPORTS", 4)
+    monkeypatch.setattr(fused, "MAX_SUPPORTS", 4)
     assert accuracy(head, features, labels, shots=30) > few
 
 

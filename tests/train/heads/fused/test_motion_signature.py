@@ -3,7 +3,13 @@ import math
 import pytest
 import torch
 
-from fsar.train.heads.fused.motion_signature import DIRECTIONS, Steps, path_signature, repace, speed_signature
+from fsar.train.heads.fused.motion_signature import (
+    DIRECTIONS,
+    Steps,
+    path_signature,
+    resample_time,
+    speed_signature,
+)
 
 STEADY = torch.linspace(0, 1, 8)
 
@@ -24,7 +30,7 @@ def line(x, y, progress=STEADY):
 
 
 def without_camera(steps):
-    return steps.less(steps.camera())
+    return steps.minus(steps.camera())
 
 
 def alike(a, b):
@@ -60,10 +66,12 @@ def test_the_path_tells_order_and_approach_from_separation():
 
 def test_hidden_points_have_no_say():
     steps = clip(line(0.3, 0), line(0, 0.3))
-    seen, wild = steps.seen.clone(), steps.moves.clone()
+    seen, wild = steps.visibility.clone(), steps.moves.clone()
     seen[:, :, ::3], wild[:, :, ::3] = 0, 5
     for signature in (path_signature, lambda steps: speed_signature(steps, torch.ones(1, 40, 1))):
-        a, b = (signature(without_camera(Steps(steps.places, moves, seen))) for moves in (steps.moves, wild))
+        a, b = (
+            signature(without_camera(Steps(steps.positions, moves, seen))) for moves in (steps.moves, wild)
+        )
         torch.testing.assert_close(a, b)
 
 
@@ -76,7 +84,7 @@ def test_speeds_count_points_and_ignore_left_and_right():
 
 def test_points_count_by_their_weights_but_hidden_ones_alike():
     steps = clip(line(7 * 0.03, 0), line(0, 0))
-    steps.seen[:, :, :4] = 0
+    steps.visibility[:, :, :4] = 0
     weights = torch.tensor([1.0] * 16 + [5] * 12 + [2] * 12).view(1, 40, 1)
     signature = speed_signature(steps, weights)[0, 0]
     assert signature[2 * 5 + 2].item() == pytest.approx(math.sqrt(60 / (12 + 60 + 24)), abs=1e-3)
@@ -85,4 +93,4 @@ def test_points_count_by_their_weights_but_hidden_ones_alike():
 
 def test_repacing_gives_each_step_its_share_of_the_slots():
     x = torch.tensor([[[10.0], [99], [20]]])
-    assert repace(x, torch.tensor([[3.0, 0, 5]]), 4).flatten().tolist() == [10, 15, 20, 20]
+    assert resample_time(x, torch.tensor([[3.0, 0, 5]]), 4).flatten().tolist() == [10, 15, 20, 20]

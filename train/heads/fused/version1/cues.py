@@ -54,7 +54,7 @@ def fixed_cues(features: Mapping[str, Tensor], frames: Tensor, settings: CueSett
     patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
     steps = Steps.of(tracks, visible)
     camera = steps.camera() if settings.remove_camera else 0.0
-    steps = steps.less(camera)
+    steps = steps.minus(camera)
     weights = foreground(features, steps, settings.weigh_points, settings.avoid_edges, settings.favour_middle)
     with full_precision(patches):
         actor = (weights[:, :, None] @ patches.flatten(2, 3).float())[:, :, 0]
@@ -68,7 +68,9 @@ def fixed_cues(features: Mapping[str, Tensor], frames: Tensor, settings: CueSett
     if settings.path_cue:
         moved = steps
         if settings.match_patches:
-            moved = steps.beside(patch_moves(patches, PATCHES_WEIGHT * steps.seen.shape[2]).less(camera))
+            moved = steps.concat(
+                patch_moves(patches, PATCHES_WEIGHT * steps.visibility.shape[2]).minus(camera)
+            )
         cues["path"] = path_signature(moved)
     if settings.speed_cue:
         cues["speed"] = speed_signature(

@@ -28,7 +28,7 @@ NEAR = 0.02
 """A cue's evidence is −log(distance + NEAR): a close match outweighs the chance likenesses of other cues."""
 MIN_NORM = 0.05
 """A vector shorter than this, such as the path of a still clip, has no direction to speak of."""
-WEIGHT_PACE = 10
+WEIGHT_LR_FACTOR = 10
 """The weights of the distances learn this much faster than the layers."""
 SHOTS_POWER = 1 / 3
 """With the effective shots to this power, the supports' evidence grows and the names' shrinks."""
@@ -161,7 +161,7 @@ class FusedVersion1(ClipHead):
             else:
                 assert names is not None
                 levels = [names.evidence(query["look"]) / sureness]
-            terms.append((torch.stack(levels, -1) * (WEIGHT_PACE * self.log_weights[cue]).exp()).sum(-1))
+            terms.append((torch.stack(levels, -1) * (WEIGHT_LR_FACTOR * self.log_weights[cue]).exp()).sum(-1))
         return torch.stack(terms, -1)
 
     def matches(

@@ -15,11 +15,11 @@ def crossing():
 
 def test_only_the_thing_that_moves_has_a_move():
     steps = patch_moves(crossing(), 64)
-    counted = steps.seen[..., 0] > 0
+    counted = steps.visibility[..., 0] > 0
     assert counted.sum(-1).tolist() == [[1] * 7]
     torch.testing.assert_close(steps.moves[counted], torch.tensor([0.25, 0]).expand(7, 2))
-    torch.testing.assert_close(steps.places[counted][0], torch.tensor([-1 + 3 / 16, -0.25]))
-    torch.testing.assert_close(steps.seen[counted], torch.full((7, 1), 0.75), atol=0.03, rtol=0)
+    torch.testing.assert_close(steps.positions[counted][0], torch.tensor([-1 + 3 / 16, -0.25]))
+    torch.testing.assert_close(steps.visibility[counted], torch.full((7, 1), 0.75), atol=0.03, rtol=0)
 
 
 def test_the_path_follows_what_the_tracker_lost():
