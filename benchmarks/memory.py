@@ -23,6 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from fsar.jobs.sweep.file import read_sweep
+from fsar.pipeline.encoders import dense
 from fsar.stores.cache import Cache
 from fsar.stores.schema import ArraySpec
 from fsar.train.data.episodes import EpisodePool
@@ -106,6 +107,7 @@ class EmptyCache:
             "cluster": ArraySpec((points,), "int16"),
             "frames": ArraySpec((8, self.config["embed_dim"]), "float16"),
             "tokens": ArraySpec(TOKENS[clip], "float16"),
+            "flow": ArraySpec(dense.SHAPE, "float16"),
         }
 
     def spec(self, layer: str, name: str) -> ArraySpec:

@@ -38,3 +38,9 @@ def test_the_command_prints_a_row_for_each_case_and_fails_where_one_does_not_fit
     result = CliRunner().invoke(main, ["--only", "trokens-table5: TATs", "--gigabytes", gigabytes])
     assert (result.exit_code, result.output.count("| trokens-table5: TATs |")) == (status, 2)
     assert ("does not fit" in result.output) == bool(status)
+
+
+def test_the_default_method_fits_16_gb():
+    peaks = measure(resolve({"shots": 5}), "ViT-B-16", 1, CAPACITY)
+    assert 0 < peaks.step <= CAPACITY
+    assert 0 < peaks.scoring <= CAPACITY
