@@ -1,0 +1,1 @@
+"""Find the labelled segments of long recordings and streams."""
