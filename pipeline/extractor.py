@@ -231,7 +231,7 @@ class Extractor:
             # Trokens names Kinetics' tracks by the YouTube id, without the times that follow it in a file.
             names = [video.request.source.stem, *([] if "/" in video.request.id else [video.request.id])]
             files = [folder / f"{name}.pkl" for name in names]
-            xy, visible, cluster = read_published(
+            xy, visible, cluster, seed_frame = read_published(
                 next(filter(Path.exists, files), files[0]),
                 size=clip.size,
                 points=self._settings.points,
@@ -239,10 +239,18 @@ class Extractor:
             )
             if view:
                 xy, visible = video.views[view].tracks(clip, Tracks(xy, visible))
+                seed_frame = np.searchsorted(video.views[view].frames, seed_frame)
         else:
             if video.tracked is None:
                 self._track([video])
             assert video.tracked is not None
-            cluster = video.tracked[0].cluster
-            xy, visible = video.views[view].tracks(clip, video.tracked[1])
-        return {"tracks": xy, "visible": visible, "cluster": cluster.astype(np.int16)}
+            points, tracks = video.tracked
+            cluster = points.cluster
+            xy, visible = video.views[view].tracks(clip, tracks)
+            seed_frame = np.searchsorted(video.views[view].frames, clip.cached_indices[points.frame])
+        return {
+            "tracks": xy,
+            "visible": visible,
+            "cluster": cluster.astype(np.int16),
+            "seed_frame": seed_frame.astype(np.int16),
+        }

@@ -65,6 +65,7 @@ class FeatureSpec:
                 "tracks": ArraySpec((frames, points, 2), "float32"),
                 "visible": ArraySpec((frames, points), "bool"),
                 "cluster": ArraySpec((points,), "int16"),
+                "seed_frame": ArraySpec((points,), "int16"),
             }
         encoder = self.encoders[kind]
         shapes = encoder.layer_shapes(kind)

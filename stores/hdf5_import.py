@@ -72,7 +72,8 @@ def import_cache(file: Path, cache: str | Path) -> Imported:
 def _add_layers(writer: CacheWriter, export: ExportFile) -> None:
     for name, layer in export.manifest.layers.items():
         own = writer.manifest.layers.get(name)
-        # A layer with other settings is empty here, because `conflicts` would have reported it otherwise.
+        if own and own.written:  # `conflicts` has checked that the file's rows fit it
+            continue
         if own is None or not same_settings(own.settings, layer.settings) or own.arrays != layer.arrays:
             writer.add_layer(name, layer.settings, layer.arrays)
 

@@ -61,7 +61,7 @@ def _layer_conflicts(ours: Manifest, theirs: Manifest) -> Iterator[str]:
             yield f"in layer {name}, {found}"
         elif own and not layer.name.view and own.settings.get("prompts") != layer.settings.get("prompts"):
             yield f"layer {name} has other prompts"
-        elif own and own.arrays != layer.arrays:
+        elif own and not own.arrays.items() <= layer.arrays.items():
             yield f"in layer {name}, {differences(own.arrays, layer.arrays)}"
         elif layer.name == LayerName(layer.name.kind):
             yield from _cross_layer_conflicts(kept, name, layer)

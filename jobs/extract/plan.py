@@ -24,6 +24,8 @@ class ExtractionJob:
     spec: FeatureSpec
     paths: Mapping[LayerName, str]
     records: Mapping[LayerName, Mapping[str, Any]]
+    arrays: Mapping[LayerName, Sequence[str]]
+    """The arrays that each layer has. An older cache lacks some of those that are computed today."""
     videos: int
     """The number of videos that are left to extract."""
     timeout: float
@@ -113,7 +115,11 @@ def choose_layers(
         for layer, name in names.items()
         if layer.kind in redo
         and name in filled
-        and not (filled[name].redone and same_settings(filled[name].settings, records[layer]))
+        and not (
+            filled[name].redone
+            and same_settings(filled[name].settings, records[layer])
+            and filled[name].arrays == spec.arrays(layer.kind)
+        )
     }
     chosen = {}
     for layer, name in names.items():

@@ -169,6 +169,7 @@ def extract(
                 spec=replace(spec),  # a copy, without the models that it has loaded
                 paths=paths,
                 records=records,
+                arrays={name: list(layer.arrays) for name, layer in layers.items()},
                 videos=len(left),
                 timeout=options.timeout,
             )

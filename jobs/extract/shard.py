@@ -44,7 +44,7 @@ class ShardWorker:
                 commit.constants[paths[layer]] = {name: array_spec}
             for layer, path in paths.items():
                 if rows := {row: result[layer] for row, result in results.items() if layer in result}:
-                    for array in self._job.spec.arrays(layer.kind):
+                    for array in self._job.arrays[layer]:
                         shard = {row: arrays[array] for row, arrays in rows.items()}
                         write_shard(
                             self._location, path, array, shard, keep_others=layer in task.partly_written

@@ -70,7 +70,8 @@ class SupportFeatureCache:
         """Yield each source's features, given its `content_hash`. The models run only on new clips."""
         features = self._features
         records = {kind: record | {"prompts": None} for kind, record in features.records.items()}
-        keys = [_file_name(records, content) for content in hashes]
+        names = [list(features.spec.arrays(kind)) for kind in records]
+        keys = [_file_name(records, names, content) for content in hashes]
         cached = [self._touch(key) for key in keys]
         missing = [source for source, is_cached in zip(sources, cached, strict=True) if not is_cached]
         with closing(features.extract(missing, len(missing))) as fresh:

@@ -2,6 +2,7 @@
 
 A file holds the tensors `pred_tracks` (frames, n, 2), in pixels of the video at its own size,
 `pred_visibility` (frames, n) and `obj_ids` (n,). The number of points n varies from video to video.
+It may also hold the frame (n,) in which each point was seeded.
 """
 
 from pathlib import Path
@@ -16,13 +17,15 @@ from fsar.pipeline.trackers.tensor_pickle import load_tensors
 
 MAX_BYTES = 256 * 2**20  # ten minutes of 512 points take 15 MB
 KEYS = ("pred_tracks", "pred_visibility", "obj_ids")
+SEED_KEYS = ("per_point_queries", "point_queries")
+"""The name that the authors' loader reads, and the name that their tracking script writes."""
 
 
 def read_published(
     path: Path, *, size: tuple[int, int], points: int, rows: int = 8
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return coordinates (rows, points, 2), visibility (rows, points) and clusters (points,), numbered from
-    0.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return coordinates (rows, points, 2), visibility (rows, points), clusters (points,) numbered from 0,
+    and the first row (points,) that is not before each point's seeding, which is 0 if the file does not say.
 
     `size` is the video's (width, height) before any resizing. The rows are evenly spaced from the first frame
     to the last. The points are interleaved by cluster, and are repeated if the file has too few.
@@ -30,7 +33,7 @@ def read_published(
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MB")
-        pixels, visible, objects = _arrays(load_tensors(path.read_bytes()))
+        pixels, visible, objects, seeds = _arrays(load_tensors(path.read_bytes()))
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise VideoError(
@@ -39,12 +42,18 @@ def read_published(
         ) from error
     cluster = np.unique(objects, return_inverse=True)[1]
     order = np.resize(interleave(cluster), points)
-    kept = np.ix_(np.linspace(0, len(pixels) - 1, rows).round().astype(np.intp), order)
+    frames = np.linspace(0, len(pixels) - 1, rows).round().astype(np.intp)
+    kept = np.ix_(frames, order)
     xy = from_pixels(pixels[kept].astype(np.float32), size)
-    return xy, visible[kept].astype(bool) & in_picture(xy), cluster[order]
+    return (
+        xy,
+        visible[kept].astype(bool) & in_picture(xy),
+        cluster[order],
+        np.searchsorted(frames, seeds[order]),
+    )
 
 
-def _arrays(content: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _arrays(content: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     for key in KEYS:
         if not isinstance(content, dict) or not isinstance(content.get(key), np.ndarray):
             raise ValueError(f"it has no tensor {key}")
@@ -58,4 +67,7 @@ def _arrays(content: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         raise ValueError("it holds no tracks")
     if not (np.abs(pixels) <= np.finfo(np.float32).max).all():
         raise ValueError("some of its positions are not finite")
-    return pixels, visible, objects
+    seeds = next((content[key] for key in SEED_KEYS if key in content), np.zeros_like(objects))
+    if not isinstance(seeds, np.ndarray) or seeds.shape != objects.shape:
+        raise ValueError("it does not give one query frame for each point")
+    return pixels, visible, objects, seeds

@@ -68,7 +68,8 @@ def make_cache(
         cluster = np.arange(points) % 2
         tracks = rng.uniform(-0.5, 0.5, (points, 2)) + steps * cluster[:, None]
         visible = rng.random((frames, points)) > 0.1
-        return {"tracks": tracks.astype("float32"), "visible": visible, "cluster": cluster.astype("int16")}
+        per_point = {"cluster": cluster.astype("int16"), "seed_frame": cluster.astype("int16")}
+        return {"tracks": tracks.astype("float32"), "visible": visible, **per_point}
 
     with open_writer(locate(path)) as writer:
         manifest = writer.manifest

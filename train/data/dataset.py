@@ -15,7 +15,7 @@ from fsar.train.data.layer_choice import choose_layers, kind_of, stored_name
 from fsar.train.data.loader import pool_of, text_of
 from fsar.train.settings.parsing import check_name
 
-ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "flow", "tokens")
+ARRAYS = ("patches", "tracks", "visible", "cluster", "frames", "flow", "tokens", "seed_frame")
 
 
 class CacheDataset(Dataset[dict[str, Tensor]]):

@@ -21,6 +21,7 @@ _KIND_OF = {
     "tracks": "motion",
     "visible": "motion",
     "cluster": "motion",
+    "seed_frame": "motion",
     "frames": "clip",
     "text": "clip",
     "flow": "dense",

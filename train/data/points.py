@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-POINT_AXIS = {"tracks": 2, "visible": 2, "cluster": 1}
+POINT_AXIS = {"tracks": 2, "visible": 2, "cluster": 1, "seed_frame": 1}
 
 
 def first_points(features: Mapping[str, Tensor], count: int | None) -> dict[str, Tensor]:

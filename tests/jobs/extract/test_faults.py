@@ -251,6 +251,7 @@ def orphan(place, calm, tiny):
         spec=spec,
         paths=paths,
         records={},
+        arrays={name: list(layer.arrays) for name, layer in layers.items()},
         videos=1,
         timeout=60,
     )

@@ -15,6 +15,8 @@ from fsar.jobs.extract.plan import plan_tasks
 from fsar.pipeline.encoders.clip import ClipEncoder
 from fsar.pipeline.encoders.dino import DinoEncoder
 from fsar.pipeline.feature_spec import settings_of
+from fsar.pipeline.points.clustering import cluster_patches
+from fsar.pipeline.points.sampling import semantic_points
 from fsar.pipeline.settings import DEFAULT_PROMPTS, PRESETS
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores import fingerprint
@@ -96,6 +98,18 @@ def test_the_cache_has_the_documented_arrays_and_the_real_motion(original):
     for folder, velocity in VELOCITIES.items():
         steps = np.diff(tracks[folder.split("/")[1] + "/0"], axis=0) * (48, 32)
         np.testing.assert_allclose(np.median(steps, (0, 1)), velocity, atol=0.3)
+
+
+def test_a_point_lies_where_it_was_sampled_in_its_seed_frame(project, tiny):
+    project.extract("--views", 1)
+    seeds, tracks = project.values("motion", "seed_frame"), project.values("motion", "tracks")
+    for video, patches in project.values("appearance", "patches").items():
+        clusters = cluster_patches(torch.from_numpy(patches)[None], tiny.clusters, tiny.clustering)[0]
+        sampled = semantic_points(clusters.numpy(), tiny.points, tiny.seeding).xy
+        np.testing.assert_allclose(tracks[video][seeds[video], np.arange(tiny.points)], sampled, atol=1e-5)
+    assert len(np.unique(list(seeds.values()))) > 2
+    for video, in_view in project.values("motion@1", "seed_frame").items():  # these clips have 8 frames
+        np.testing.assert_array_equal(in_view, seeds[video])
 
 
 def test_the_same_command_does_nothing_and_loads_no_model(project, monkeypatch):
@@ -260,7 +274,7 @@ def test_dry_run_tells_the_size_without_touching_anything(original, tmp_path):
         "train": {"classes": 2, "videos": 6, "missing": 0},
         "test": {"classes": 1, "videos": 3, "missing": 0},
     }
-    assert found["bytes"] == 9 * (8 * 256 * 768 * 2 + 8 * 256 * 9 + 256 * 2 + 8 * 512 * 2 + 127 * 512 * 2)
+    assert found["bytes"] == 9 * (8 * 256 * 768 * 2 + 8 * 256 * 9 + 256 * 4 + 8 * 512 * 2 + 127 * 512 * 2)
     assert not (tmp_path / "new").exists()
 
 

@@ -19,7 +19,6 @@ def content(frames=15, objects=(7, 7, 7, 2, 2, 2)):
         "pred_tracks": tracks.half().permute(2, 1, 0),
         "pred_visibility": visible,
         "obj_ids": torch.tensor([0, *objects])[1:],
-        "point_queries": torch.zeros(len(objects), dtype=torch.long),
     }
 
 
@@ -53,7 +52,7 @@ def tensor_from(data, shape, strides):
 
 @pytest.mark.parametrize("protocol", [3, 4, 5])
 def test_takes_even_rows_in_the_frames_coordinates(read, protocol):
-    xy, visible, cluster = read(pickle.dumps(content(), protocol))
+    xy, visible, cluster, _ = read(pickle.dumps(content(), protocol))
     point = np.round((xy[0, :, 0] + 0.98) / 0.4).astype(int)
     assert sorted(point) == list(range(6))
     assert xy.dtype == np.float32
@@ -66,10 +65,17 @@ def test_takes_even_rows_in_the_frames_coordinates(read, protocol):
 
 @pytest.mark.parametrize("points", [2, 4, 16])
 def test_points_are_thinned_or_repeated_in_balance(read, points):
-    xy, visible, cluster = read(content(frames=3), points)
+    xy, visible, cluster, _ = read(content(frames=3), points)
     assert (xy.shape, visible.shape) == ((8, points, 2), (8, points))
     assert np.abs(np.cumsum(2 * cluster - 1)).max() == 1
     assert len(set(xy[0, :, 0])) == min(points, 6)
+
+
+@pytest.mark.parametrize("key", ["point_queries", "per_point_queries", None])
+def test_a_point_is_seeded_in_the_first_row_that_is_not_before_its_query(read, key):
+    data = content()
+    xy, *_, seed_frame = read(data | ({key: torch.tensor([0, 1, 2, 3, 13, 14])} if key else {}))
+    assert seed_frame[np.argsort(xy[0, :, 0])].tolist() == ([0, 1, 1, 2, 7, 7] if key else [0] * 6)
 
 
 def test_reads_a_batch_of_one_and_tensors_saved_on_a_gpu(read):
