@@ -13,7 +13,7 @@ from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor, batched
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
-from fsar.jobs.predict.results import LeaveOneOut, Prediction
+from fsar.jobs.predict.results import LeaveOneOut, Prediction, Scores
 from fsar.jobs.predict.support import PathLike, Paths, find_support, path_list
 from fsar.jobs.predict.support_set import SupportSet
 from fsar.jobs.predict.windows import Windows
@@ -63,7 +63,7 @@ class Classifier:
         for key in features:
             check_name(key, set(field_names(FeatureSettings)) - {"tracks_from", "views"}, "a feature setting")
         changes = {key: value for key, value in features.items() if value not in (None, ())}
-        self._text, self._reporter = text, Reporter(progress)
+        self._text, self.reporter = text, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
         self._support_set: SupportSet | None = None
         run = None if run is None else open_run(run if isinstance(run, Run) else Path(run), method)
@@ -75,20 +75,34 @@ class Classifier:
                 )
             reads = settings.head_class.reads(settings.head)
             spec = FeatureSpec(settings=FeatureSettings.preset(preset or "accurate", **changes))
-            self._features = VideoFeatureExtractor(spec, map(kind_of, reads), self._machine.device)
-            self._head = new_head(settings, self._features.inputs(reads), self._machine)
+            self.features = VideoFeatureExtractor(spec, map(kind_of, reads), self._machine.device)
+            self._head = new_head(settings, self.features.inputs(reads), self._machine)
             return
         if preset is not None:
             raise UsageError(f"The run {run.path} has its own feature settings. Leave out --preset.")
         self._head = run.head(self._machine.device)
-        self._features = VideoFeatureExtractor.of_run(run, changes, self._machine.device)
+        self.features = VideoFeatureExtractor.of_run(run, changes, self._machine.device)
         if not run.finished:
-            self._reporter.say(f"{run.path} is unfinished; its best weights so far are used.")
+            self.reporter.say(f"{run.path} is unfinished; its best weights so far are used.")
 
     @property
     def classes(self) -> list[str]:
         """The class names, sorted as in every `Prediction.scores`."""
         return list(self._fitted.classes)
+
+    @property
+    def durations(self) -> list[float]:
+        """The length of each example in seconds."""
+        return list(self._durations)
+
+    @property
+    def digest(self) -> str:
+        """A hash of all that the scores depend on."""
+        return self._fitted.digest(self.features.records)
+
+    def score(self, clips: Sequence[VideoFeatures]) -> Scores:
+        """Score clips whose features are already computed, by `self.features` or in the same way."""
+        return self._fitted.score(clips)
 
     def fit(self, support: PathLike | Mapping[str, Paths], *, on_error: OnError | None = None) -> Self:
         """Embed the examples: a folder with a subfolder for each class, or a dict of each class's clips.
@@ -102,7 +116,7 @@ class Classifier:
         """Like `fit`, but for clips that `find_support` has already listed."""
         names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
         label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
-        feature_cache = SupportFeatureCache(self._features)
+        feature_cache = SupportFeatureCache(self.features)
         support_set = self._new_support_set(list(label_of), feature_cache)
         hashes = [feature_cache.content_hash(source) for source in sources]
         embeddings = []
@@ -120,6 +134,7 @@ class Classifier:
             )
         support_set.finish()
         self._support_set, self._mean_embeddings = support_set, embeddings
+        self._durations = feature_cache.durations([sources[index] for index in usable])
         self._support_rows = [
             Row(
                 id=path,
@@ -146,9 +161,10 @@ class Classifier:
 
         Windows start `stride` seconds apart, by default half a window. `on_error` is as in `fit`.
         """
-        support_set, windows = self._fitted, Windows.given(window, stride)
+        windows = Windows.given(window, stride)
+        self._fitted  # noqa: B018  (it raises before any video is read)
         sources: list[Source] = []
-        with IsolatedDecoder(fps=self._features.spec.fps) as decoder:
+        with IsolatedDecoder(fps=self.features.spec.fps) as decoder:
             for path in path_list(videos):
                 whole = Source(path)
                 try:
@@ -156,10 +172,10 @@ class Classifier:
                 except VideoError as error:
                     _report(error, on_error)
         predictions = []
-        results = self._features.extract(sources, len(sources))
+        results = self.features.extract(sources, len(sources))
         with self._batches("Predicting", results, len(sources), on_error) as batches:
             for indices, batch in batches:
-                for index, scores in zip(indices, support_set.probabilities(batch), strict=True):
+                for index, scores in zip(indices, self.score(batch).probabilities, strict=True):
                     predictions.append(self._prediction(sources[index], scores))
         return predictions
 
@@ -194,7 +210,7 @@ class Classifier:
                 "--no-text, or use another method."
             )
         if reads_names and self._text and not use_names:
-            self._reporter.say(
+            self.reporter.say(
                 f"Class names such as {classes[0]!r} are not used. Naming each folder after its action, in "
                 "English, usually helps."
             )
@@ -221,7 +237,7 @@ class Classifier:
                 else:
                     yield index, result
 
-        with closing(results), self._reporter.task(title, count, "clips") as advance:
+        with closing(results), self.reporter.task(title, count, "clips") as advance:
             batches = batched(usable(), _BATCH_SIZE)
             yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
 

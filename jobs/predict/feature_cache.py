@@ -25,6 +25,7 @@ from fsar.errors import VideoError
 from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.jobs.predict.features import VideoFeatureExtractor
 from fsar.pipeline.extractor import Arrays
+from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import say
 from fsar.stores.fingerprint import digest, stamp
 from fsar.stores.listing import Source
@@ -56,6 +57,21 @@ class SupportFeatureCache:
         if found := digest(source):
             self._put(key, {"digest": np.array(found)})
         return found
+
+    def durations(self, sources: Sequence[Source]) -> list[float]:
+        """Return the clips' lengths in seconds. Folders of frames that state no rate are left out."""
+        lengths = []
+        with IsolatedDecoder(fps=self._features.spec.fps) as decoder:
+            for source in sources:
+                with suppress(VideoError):
+                    lengths.append((source.end or self._length(source.path, decoder)) - (source.start or 0))
+        return lengths
+
+    def _length(self, path: str, decoder: IsolatedDecoder) -> float:
+        key = _file_name(self.content_hash(Source(path)), "seconds")
+        if (arrays := self._get(key)) is None:
+            self._put(key, arrays := {"seconds": np.array(decoder.duration(Source(path)))})
+        return float(arrays["seconds"])
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
         key = _file_name(self._features.records["clip"], list(prompts))

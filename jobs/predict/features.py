@@ -45,7 +45,7 @@ class VideoFeatureExtractor:
             flag = "--video-model" if kind == "video" else "--encoder"
             raise UsageError(f"The head reads a layer {kind}, which no encoder fills. Name one with {flag}.")
         self.records = {kind: self.spec.record(LayerName(kind)) for kind in sorted(set(kinds))}
-        self._extractor = Extractor(self.spec, device)
+        self.extractor = Extractor(self.spec, device)
 
     @classmethod
     def of_run(cls, run: Run, changes: Mapping[str, Any], device: torch.device) -> "VideoFeatureExtractor":
@@ -90,12 +90,12 @@ class VideoFeatureExtractor:
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
         """Return the text embeddings (classes, P, D) of the class names, in P templates each."""
-        return self._extractor.constant("text", prompts)
+        return self.extractor.constant("text", prompts)
 
     def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
         """Yield the features or the error of each of `count` sources, in order. Few are kept in memory."""
         layers = tuple(map(LayerName, self.records))
-        with closing(BatchRunner(self._extractor, videos=count)) as runner:
+        with closing(BatchRunner(self.extractor, videos=count)) as runner:
             yield from runner.extract(
                 VideoRequest(id=source.path, source=source, layers=layers) for source in sources
             )

@@ -3,9 +3,21 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _Z = 1.96
+
+
+class Scores(NamedTuple):
+    """What a classifier says of Q clips, in float64 on the CPU."""
+
+    probabilities: "Tensor"
+    """(Q, N): each class's probability, given that the clip shows one of the N classes."""
+    none: "Tensor"
+    """(Q,): the log-odds that the clip shows none of them. A clip above 0 gets no label."""
 
 
 @dataclass(frozen=True, kw_only=True)

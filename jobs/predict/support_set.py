@@ -1,5 +1,6 @@
 """Score queries against a fixed support set, in which each class may have a different number of clips."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +10,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from fsar.jobs.extract.batch_runner import VideoFeatures
+from fsar.jobs.predict.results import Scores
 from fsar.stores.schema import LayerName
 from fsar.train.data.layer_choice import kind_of, stored_name
 from fsar.train.data.points import first_points
 from fsar.train.evaluation.scoring import NotFiniteError, embed_batch, to_float32
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.machine import Machine
+from fsar.train.run_files import pack_tensors
 
 MAX_CLIPS_FOR_LEAVE_ONE_OUT = 100
 """With more clips, k-fold cross-validation (at least 10 folds) is used instead, to limit the time."""
@@ -43,9 +46,15 @@ class SupportSet:
         self._parts.clear()
         self._prototypes = [self._prototype(members) for members in self._members]
 
-    def probabilities(self, clips: Sequence[VideoFeatures]) -> Tensor:
-        """Return the probabilities (Q, N) of the N classes for Q queries."""
-        return self._score(self._prototypes, self._embed(clips, [0] * len(clips))[1])
+    def score(self, clips: Sequence[VideoFeatures]) -> Scores:
+        probabilities = self._score(self._prototypes, self._embed(clips, [0] * len(clips))[1])
+        return Scores(probabilities, torch.full_like(probabilities[:, 0], -torch.inf))
+
+    def digest(self, layers: object) -> str:
+        text = {} if self._text is None else {"text": self._text}
+        tensors = {**self._head.state_dict(), **self._support, **text}
+        notes = {"classes": self.classes, "members": self._members, "layers": layers}
+        return hashlib.sha256(pack_tensors(tensors, notes)).hexdigest()
 
     def leave_one_out(self, recordings: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
         """Yield each clip's index and probabilities (N,), scored without any clip of its recording.

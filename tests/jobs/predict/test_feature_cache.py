@@ -71,7 +71,7 @@ def test_damaged_files_are_made_again_and_old_ones_dropped(support, tmp_path, cl
 
 def test_two_fits_at_once_agree(support):
     classifiers = [fsar.Classifier(), fsar.Classifier()]
-    classifiers[0]._features = classifiers[1]._features  # only one thread at a time may load a model
+    classifiers[0].features = classifiers[1].features  # only one thread at a time may load a model
     with ThreadPoolExecutor(2) as threads:
         one, other = threads.map(lambda each: scores(each, support), classifiers)
     assert one == other == scores(fsar.Classifier(), support)
