@@ -1,15 +1,34 @@
-"""Replace a file atomically: readers see the whole old file or the whole new one."""
+"""Write a file safely: one writer at a time, and readers see the whole old file or the whole new one."""
 
 import errno
+import fcntl
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 PARTIAL = ".partial"
 """The suffix of a file that is still being written."""
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+LOCK_SECONDS = 3.0
+"""A killed job's lock outlives it for a moment, if a process that it was starting still shares its files."""
+
+
+def try_lock(file: IO[bytes], seconds: float = LOCK_SECONDS) -> bool:
+    """Lock a file until it is closed. Return False if another holder keeps it for `seconds`."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+        else:
+            return True
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Write a cache, or some of its splits and layers, to one HDF5 file."""
 
-import fcntl
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from rich.filesize import decimal
 
 from fsar.errors import CacheError, FsarError, UsageError
-from fsar.files import PARTIAL, replacing_with
+from fsar.files import PARTIAL, replacing_with, try_lock
 from fsar.stores.cache import Cache, open_cache
 from fsar.stores.chunks import checksum, read_constant, read_intact_shard
 from fsar.stores.hdf5 import CHECKSUMS, INDEX, KIND, ROWS
@@ -116,10 +115,8 @@ class _TemporaryFile(FileIO):
 @contextmanager
 def _temporary_file(file: Path) -> Iterator[_TemporaryFile]:
     with _TemporaryFile(file) as draft:
-        try:
-            fcntl.flock(draft, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FsarError(f"Another job is writing {file}. Wait for it, or name another file.") from None
+        if not try_lock(draft):
+            raise FsarError(f"Another job is writing {file}. Wait for it, or name another file.")
         with replacing_with(file, draft.path):
             draft.truncate(0)
             yield draft

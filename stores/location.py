@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import shutil
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fsar.errors import CacheError, UsageError
-from fsar.files import replacing
+from fsar.files import replacing, try_lock
 
 LOCK = "lock/zarr.json"
 
@@ -150,10 +149,8 @@ class Folder(Location):
         path = self.root / LOCK
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab", buffering=0) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise self.busy() from None
+            if not try_lock(file):
+                raise self.busy()
             file.truncate(0)
             file.write(group_document({"holder": holder}))
             os.fsync(file.fileno())
@@ -169,13 +166,9 @@ class Folder(Location):
 
     def _await_last_writes(self) -> None:
         """Wait for the workers of the previous job to finish the shard that they are writing."""
-        deadline = time.monotonic() + _SECONDS_FOR_LAST_WRITES
         with suppress(FileNotFoundError), (self.root / "zarr.json").open("r+b") as root:
-            while time.monotonic() < deadline:
-                with suppress(BlockingIOError):
-                    return fcntl.flock(root, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                time.sleep(0.05)
-            raise self.busy()
+            if not try_lock(root, _SECONDS_FOR_LAST_WRITES):
+                raise self.busy()
 
 
 def locate(cache: str | Path, *, keep_copy: bool = False) -> Location:

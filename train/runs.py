@@ -1,6 +1,5 @@
 """A run folder: settings, weights, curves and results, in JSON and safetensors, replaced atomically."""
 
-import fcntl
 import json
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from fsar.code_hash import code_hash, is_built_in
 from fsar.errors import FsarError, UsageError
-from fsar.files import PARTIAL
+from fsar.files import PARTIAL, try_lock
 from fsar.stores.location import Folder
 from fsar.terminal import fsar_command
 from fsar.train import run_files
@@ -278,12 +277,10 @@ def hold_run(path: Path, record: Record) -> Iterator[Run]:
             raise FsarError(f"{path} exists and is not a run, so it is left alone. Choose another --out.")
     path.mkdir(parents=True, exist_ok=True)
     with (path / _LOCK).open("ab") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(lock):
             raise FsarError(
                 f"Another process is training {path}. Wait for it to end, or choose another --out."
-            ) from None
+            )
         if not is_run(path):
             Run(path, record).write_json(RECORD, {"kind": "fsar-run", **asdict(record)})
         run = open_run(path)

@@ -1,5 +1,7 @@
 import errno
+import fcntl
 import json
+import subprocess
 from pathlib import Path
 
 import dask.array
@@ -10,7 +12,7 @@ import zarr
 from fsar.errors import CacheError, UsageError
 from fsar.stores.cache import open_cache
 from fsar.stores.json_checksum import add_checksum
-from fsar.stores.location import locate
+from fsar.stores.location import LOCK, locate
 from fsar.stores.manifest import Commit, row_ranges
 from fsar.stores.shards import write_shard
 from fsar.stores.summary import summarise
@@ -152,3 +154,11 @@ def test_a_views_failure_does_not_count_once_its_video_has_left_training(tmp_pat
     cache = make_cache(tmp_path / "cache", **SMALL, layers={"clip@1": {}})
     cache.layers["clip@1"].failed |= {0: "in train", 19: "in test"}
     assert cache.failed == {"train_00/000": "in train"}
+
+
+def test_a_writer_waits_for_the_child_of_a_killed_job_to_let_go_of_the_lock(cache):
+    with (cache.location.root / LOCK).open("ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        child = subprocess.Popen(["sleep", "0.3"], pass_fds=[lock.fileno()])
+    with child, open_writer(cache.location) as writer:
+        cache.location.require_holder(writer.holder)
