@@ -47,11 +47,11 @@ def draw_clip(motion: Motion, rng: np.random.Generator, *, hard: bool = False) -
     """One clip, uint8 RGB (FRAMES, SIDE, SIDE, 3)."""
     radii = rng.uniform(0.10, 0.135, 2)
     positions = motion.draw_positions(*_draw_timing(rng, hard), radii, rng)
-    background = _texture(rng, SIDE + 2 * MARGIN, SIDE + 2 * MARGIN)
-    layers = [(_opaque(background), np.full(FRAMES, 0.5 + 0.5j))]
+    background = texture(rng, SIDE + 2 * MARGIN, SIDE + 2 * MARGIN)
+    layers = [(opaque(background), np.full(FRAMES, 0.5 + 0.5j))]
     if hard:
-        layers += [(_polygon(rng, rng.uniform(0.06, 0.09)), _random_walk(rng, step)) for step in (0, 0.015)]
-    layers += [(_polygon(rng, radius), position) for radius, position in zip(radii, positions, strict=True)]
+        layers += [(polygon(rng, rng.uniform(0.06, 0.09)), _random_walk(rng, step)) for step in (0, 0.015)]
+    layers += [(polygon(rng, radius), position) for radius, position in zip(radii, positions, strict=True)]
     shake = np.zeros(FRAMES, complex)
     if hard:
         layers.append(_occluding_bar(rng))
@@ -91,7 +91,7 @@ def _random_walk(rng: np.random.Generator, step: float) -> np.ndarray:
     return np.asarray((rng.uniform(0.1, 0.9, 2) + steps) @ np.array([1, 1j]))
 
 
-def _texture(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
+def texture(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """Noise at three scales around one colour, uint8 (height, width, 3)."""
     picture = np.full((height, width, 3), rng.uniform(60, 195, 3), np.float32)
     tint = rng.normal(0, 0.45, (3, 3)) + np.array([[1.0], [0], [0]])
@@ -101,23 +101,23 @@ def _texture(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     return picture.clip(0, 255).astype(np.uint8)
 
 
-def _opaque(picture: np.ndarray) -> np.ndarray:
+def opaque(picture: np.ndarray) -> np.ndarray:
     return cv2.cvtColor(picture, cv2.COLOR_RGB2RGBA)
 
 
-def _polygon(rng: np.random.Generator, radius: float) -> np.ndarray:
+def polygon(rng: np.random.Generator, radius: float) -> np.ndarray:
     """An outlined polygon of five to eight sides, RGBA."""
     reach, sides = round(radius * SIDE), rng.integers(5, 9)
     angles = (np.arange(sides) + rng.uniform(-0.2, 0.2, sides)) * 2 * np.pi / sides + rng.uniform(0, 7)
     outline = [(reach * np.column_stack([np.cos(angles), np.sin(angles)]) + reach + 2).astype(np.int32)]
-    picture = _texture(rng, 2 * reach + 5, 2 * reach + 5)
+    picture = texture(rng, 2 * reach + 5, 2 * reach + 5)
     cv2.polylines(picture, outline, True, [float(rng.choice([20, 235]))] * 3, 3, cv2.LINE_AA)
     return np.dstack([picture, cv2.fillPoly(np.zeros(picture.shape[:2], np.uint8), outline, [255])])
 
 
 def _occluding_bar(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A still post or beam in front of the objects, and its position in each frame."""
-    picture = _opaque(_texture(rng, SIDE + 2 * MARGIN, round(rng.uniform(0.06, 0.12) * SIDE)))
+    picture = opaque(texture(rng, SIDE + 2 * MARGIN, round(rng.uniform(0.06, 0.12) * SIDE)))
     across = rng.uniform(0.2, 0.8)
     if rng.random() < 0.5:
         return picture, np.full(FRAMES, complex(across, 0.5))
