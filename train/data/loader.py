@@ -1,23 +1,27 @@
 """A split's features, in batches on the device: kept there or in memory if they fit, else streamed."""
 
+import tempfile
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fsar.files import naming_in_errors
 from fsar.stores.cache import Cache
 from fsar.stores.groups import OWN_DATA, Link, recordings
 from fsar.stores.manifest import Row
-from fsar.stores.schema import KINDS
+from fsar.stores.schema import KINDS, ArraySpec
 from fsar.train.data.episodes import EpisodePool, Indices
 from fsar.train.data.layer_choice import Layers, kind_of, stored_name
 from fsar.train.data.near_copies import near_copies, temporal_variation
-from fsar.train.data.points import draw_points, first_points, take_points
+from fsar.train.data.points import POINT_AXIS, draw_points, first_points, take_points
+from fsar.train.heads.base import PRECOMPUTED, Features
 from fsar.train.machine import Machine
 
 PREFETCH_BATCHES = 2
@@ -73,6 +77,8 @@ class BatchRequest:
     positions: Indices
     seed: int | None = None
     """The seed for sampling each video's view and points. With None, there is no augmentation."""
+    views: Indices | None = None
+    """Without a seed, each video's view. By default it is the original video."""
 
 
 class VideoLoader:
@@ -101,7 +107,10 @@ class VideoLoader:
         self._specs = {name: cache.spec(layers[kind_of(name)], stored_name(name)) for name in arrays}
         self._labels = pool.labels
         self._has_view = self._available_views() if use_views else np.ones((1, len(pool)), bool)
+        self._slots = np.cumsum(self._has_view).reshape(self._has_view.shape) - 1
+        """(views, videos): the row of each in what is preloaded or precomputed."""
         self._preloaded: Batch | None = None
+        self._precomputed: dict[str, np.ndarray] = {}
 
     @property
     def views(self) -> int:
@@ -125,8 +134,42 @@ class VideoLoader:
         for part in self._slices(len(positions)):
             for name, values in self._read(positions[part], views[part]).items():
                 preloaded[name][part] = values
-        self._slots = np.cumsum(self._has_view).reshape(self._has_view.shape) - 1
         self._preloaded = preloaded
+
+    def unload(self) -> None:
+        """Undo `preload`."""
+        self._preloaded = None
+
+    def precompute(
+        self, work: Callable[[Features], Features], folder: Path, advance: Callable[[int], None]
+    ) -> None:
+        """Do a head's `precomputed` for every view of every video, and from now on load what it returns.
+
+        The results go to a temporary file in `folder`, and are then streamed or preloaded like any array.
+        """
+        views, positions = np.nonzero(self._has_view)
+        requests = (BatchRequest(positions[part], views=views[part]) for part in self._slices(len(views)))
+        with naming_in_errors(folder), tempfile.TemporaryFile(dir=folder) as file:
+            for batch in self.batches(requests):
+                advance(len(batch.pop("labels")))
+                returned = work(batch)
+                unchanged = [name for name, values in batch.items() if returned.get(name) is values]
+                results = {
+                    PRECOMPUTED + n: x.cpu().numpy() for n, x in returned.items() if n not in unchanged
+                }
+                if not results:
+                    return
+                row = np.dtype([(name, values.dtype, values.shape[1:]) for name, values in results.items()])
+                file.write(np.rec.fromarrays(list(results.values()), row).tobytes())
+            file.flush()
+            stored = np.memmap(file, row, "r")
+        self._precomputed = {name: stored[name] for name in results}
+        self._reads = (*unchanged, *results, *{"text"}.intersection(self._reads))
+        self._draws &= any(name in POINT_AXIS for name in unchanged)
+        self._specs = {name: self._specs[name] for name in unchanged + ["cluster"] * self._draws}
+        self._specs |= {
+            name: ArraySpec(values.shape[1:], values.dtype.name) for name, values in results.items()
+        }
 
     def in_order(self, positions: Indices | None = None) -> Batches:
         """Load the videos at `positions`, or all, without augmentation, in batches that suit the machine."""
@@ -178,8 +221,10 @@ class VideoLoader:
     def _load(self, request: BatchRequest) -> Batch:
         positions, send = request.positions, self.machine.send
         rng = None if request.seed is None else np.random.default_rng(request.seed)
-        views = np.zeros_like(positions) if rng is None else rng.integers(self.views, size=len(positions))
-        views *= self._has_view[views, positions]  # use the original video where a view failed
+        views = np.zeros_like(positions) if request.views is None else request.views
+        if rng is not None:
+            views = rng.integers(self.views, size=len(positions))
+            views *= self._has_view[views, positions]  # use the original video where a view failed
         batch = (
             self._read(positions, views)
             if self._preloaded is None
@@ -208,9 +253,13 @@ class VideoLoader:
         batch, rows = self._empty(len(positions)), self.pool.rows[positions]
         starts = np.flatnonzero(np.diff(views, prepend=-1))
         for start, stop in zip(starts, [*starts[1:], len(views)], strict=True):
-            for name, out in batch.items():
+            for name in batch.keys() - self._precomputed.keys():
                 layer = self.layers[kind_of(name)] + (f"@{views[start]}" if views[start] else "")
-                self.cache.read(layer, stored_name(name), rows[start:stop], out=out.numpy()[start:stop])
+                self.cache.read(
+                    layer, stored_name(name), rows[start:stop], out=batch[name].numpy()[start:stop]
+                )
+        for name, values in self._precomputed.items():
+            batch[name].numpy()[:] = values[self._slots[views, positions]]
         return batch
 
     def _gather(self, preloaded: Batch, positions: Indices, views: Indices) -> Batch:

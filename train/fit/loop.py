@@ -16,7 +16,7 @@ from fsar.train.data.loader import VideoLoader
 from fsar.train.evaluation.scoring import NotFiniteError, embed, mean_with_interval, score_episodes
 from fsar.train.fit.curves import Curves
 from fsar.train.fit.plan import Plan
-from fsar.train.fit.step import PassTooLargeError, Stepper, rate_factor
+from fsar.train.fit.step import PassTooLargeError, Stepper, head_state, rate_factor
 from fsar.train.model import Model
 from fsar.train.runs import CHECKPOINT, WEIGHTS, Run
 from fsar.train.settings.run_settings import TrainSettings
@@ -36,7 +36,9 @@ class Loop:
         self, run: Run, model: Model, plan: Plan, settings: TrainSettings, reporter: Reporter
     ) -> None:
         self.run, self.model, self.plan, self.settings, self.reporter = run, model, plan, settings, reporter
-        self.videos, self.val_videos = self._streamed_videos()
+        self.videos = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
+        self.val_videos = model.videos(plan.val) if plan.val else None
+        self._loaders = [videos for videos in (self.videos, self.val_videos) if videos]
         self._features_on_device = False
         self._saved_step: int | None = run.read_notes(CHECKPOINT).get("step")
         self._best: list[float] | None = run.read_notes(WEIGHTS).get("merit")
@@ -47,6 +49,11 @@ class Loop:
         with self.model.machine.session(), closing(Curves(self.run, resumed_at)) as curves:
             if resumed_at is None:
                 self._calibrate()
+            else:
+                state = self.run.read_tensors(CHECKPOINT)
+                with self.run.reading(CHECKPOINT):
+                    self.model.head.load_state_dict(head_state(state))
+            self._precompute()
             stepper = (
                 Stepper(self.model.head, self.videos, self.plan, self.settings) if self.plan.steps else None
             )
@@ -62,9 +69,8 @@ class Loop:
                 self._save(0, stepper, curves)
             else:
                 self.reporter.say(f"Resuming at step {resumed_at}.")
-                state = self.run.read_tensors(CHECKPOINT)
                 with self.run.reading(CHECKPOINT):
-                    stepper.load_state(state)
+                    stepper.load_optimizer(state)
             try:
                 self._steps(resumed_at or 0, stepper, curves)
             except NotFiniteError as error:
@@ -110,7 +116,7 @@ class Loop:
                 return
             except PassTooLargeError:
                 if self._features_on_device:
-                    self._stream_features(stepper)
+                    self._stream_features()
                 elif stepper.split_further():
                     self._report_chunks(stepper)
                 else:
@@ -124,13 +130,26 @@ class Loop:
                 f"{stepper.chunks} chunks. The gradient is the same."
             )
 
+    def _rereads(self, start: int) -> bool:
+        """Whether the steps from `start` on read more videos than there are."""
+        plan, settings = self.plan, self.settings
+        reads = (plan.steps - start) * settings.batch * plan.ways * (settings.shots + plan.queries)
+        return reads > len(plan.train) * self.videos.views
+
+    def _precompute(self) -> None:
+        """A resumed run does the same as a new one, so that it gets the same rounding."""
+        head = self.model.head.eval()
+        if head.precomputes() and self._rereads(0):
+            count = sum(len(videos.pool) * videos.views for videos in self._loaders)
+            with self.reporter.task("Precomputing", count, "videos") as advance:
+                for videos in self._loaders:
+                    videos.precompute(head.precomputed, self.run.path, advance)
+
     def _preload_features(self, start: int, stepper: Stepper) -> None:
         """Load the features into memory, if they fit beside a step and will be read more than once."""
-        plan, settings, machine = self.plan, self.settings, self.model.machine
-        reads = (plan.steps - start) * settings.batch * plan.ways * (settings.shots + plan.queries)
-        if reads <= len(plan.train) * self.videos.views:
+        if not self._rereads(start):
             return
-        kept = [videos for videos in (self.videos, self.val_videos) if videos]
+        kept, machine = self._loaders, self.model.machine
         size = sum(len(videos.pool) * videos.views * videos.video_bytes for videos in kept)
         storage = machine.storage_device(size, stepper.step_bytes)
         self.reporter.say(
@@ -144,18 +163,13 @@ class Loop:
             except Exception as error:
                 if not out_of_memory(error):
                     raise
-                self._stream_features(stepper)
+                self._stream_features()
 
-    def _streamed_videos(self) -> tuple[VideoLoader, VideoLoader | None]:
-        model, plan, settings = self.model, self.plan, self.settings
-        train = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
-        return train, model.videos(plan.val) if plan.val else None
-
-    def _stream_features(self, stepper: Stepper) -> None:
+    def _stream_features(self) -> None:
         self.reporter.say("Memory ran out, so the features are streamed.")
         self._features_on_device = False
-        self.videos, self.val_videos = self._streamed_videos()
-        stepper.videos = self.videos
+        for videos in self._loaders:
+            videos.unload()
 
     @torch.no_grad()
     def _calibrate(self) -> None:

@@ -35,6 +35,11 @@ def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
     return (1 + math.cos(math.pi * (done - settings.warmup) / (1 - settings.warmup))) / 2
 
 
+def head_state(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The head's part of `Stepper.state`."""
+    return {name.removeprefix("head/"): value for name, value in state.items() if name.startswith("head/")}
+
+
 class Stepper:
     """Updates a head. Step n depends on the seed, n and the state before it, so a run resumes exactly.
 
@@ -122,10 +127,8 @@ class Stepper:
             state |= {f"optimizer/{index}/{name}": value for name, value in values.items()}
         return state
 
-    def load_state(self, state: Mapping[str, Tensor]) -> None:
-        self.head.load_state_dict(
-            {k.removeprefix("head/"): v for k, v in state.items() if k.startswith("head/")}
-        )
+    def load_optimizer(self, state: Mapping[str, Tensor]) -> None:
+        """Take the optimiser's part of a `state`. `head_state` gives the other part."""
         moments: dict[int, dict[str, Tensor]] = {}
         for key, value in state.items():
             if key.startswith("optimizer/"):

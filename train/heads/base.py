@@ -8,15 +8,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from fsar.train.parts.matching import Match, mvfa
+from fsar.train.parts.precision import full_precision
 from fsar.train.parts.settings import HeadSettings
 
 Features = Mapping[str, Tensor]
 """Cached arrays by name, as stored, for V videos: `patches` (V, T, H, W, C), `tracks` (V, T, M, 2),
 `visible` (V, T, M), `cluster` (V, M), `frames` (V, T, D) and `tokens` (V, T, ...).
 Other layers' arrays are named KIND/ARRAY, such as `video/tokens`."""
+
+PRECOMPUTED = "precomputed/"
+"""Starts the names of those `Features` that are stored results of `Head.precompute`."""
 
 Embedding = dict[str, Tensor]
 """What a head keeps of each video: small tensors that share their leading axes."""
@@ -84,6 +89,31 @@ class Head(nn.Module):
         `videos` lazily yields training batches, with `labels` (V,). `constant("text")` gives the training
         classes' prompts (classes, P, D), and `constant("tail")` the bytes of CLIP's last blocks.
         """
+
+    def precompute(self, features: Features) -> Features:
+        """The work on V videos that has no trained weights. A run does it once for each video and view.
+
+        Return its results (V, ...) by name, and unchanged those of `features` that `encode` still reads. A
+        run keeps nothing else. `encode` gets them all from `self.precomputed(features)`.
+
+        Where training draws new points, it draws them in the unchanged arrays only. The results are those
+        of the points that evaluation uses, so they should have no axis of points.
+        """
+        return features
+
+    @torch.no_grad()
+    def precomputed(self, features: Features) -> Features:
+        """What `precompute` returns: as a run has stored it, or else computed now, in full precision."""
+        if any(name.startswith(PRECOMPUTED) for name in features):
+            return {name.removeprefix(PRECOMPUTED): value for name, value in features.items()}
+        with full_precision(next(iter(features.values()))):
+            return self.precompute(features)
+
+    @classmethod
+    def precomputes(cls) -> bool:
+        """Whether `precompute` covers `encode`. A subclass that overrides only `encode` needs the arrays."""
+        last = next(each for each in cls.__mro__ if vars(each).keys() & {"precompute", "encode"})
+        return "precompute" in vars(last)
 
     def encode(self, features: Features) -> Embedding:
         """Embed V videos as (V, ...). This is the costly part, the same for supports and queries."""

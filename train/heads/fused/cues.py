@@ -19,13 +19,24 @@ STAGES = 4
 
 def cue_vectors(features: Features, frames: Tensor) -> Embedding:
     """The vectors (V, width) that are compared, and `spread` (V,). `frames` (V, T, D) are CLIP's."""
-    frames = unit(frames)
     with full_precision(frames):
-        return {"clip": unit(frames.mean(1))} | _patch_cues(features, frames) | flow_cues(features["flow"])
+        return with_clip(frozen_cues(features), frames)
+
+
+def frozen_cues(features: Features) -> Embedding:
+    """All that does not depend on CLIP, which a run may tune."""
+    return _patch_cues(features) | flow_cues(features["flow"])
+
+
+def with_clip(frozen: Features, frames: Tensor) -> Embedding:
+    """Complete the `frozen_cues` with CLIP's `frames` (V, T, D)."""
+    frames = unit(frames)
+    changes = torch.cat([frozen["actor_change"], change(frames.detach())], -1)
+    return {**frozen, "clip": unit(frames.mean(1)), "change": unit(changes.flatten(1))}
 
 
 @torch.no_grad()
-def _patch_cues(features: Features, frames: Tensor) -> Embedding:
+def _patch_cues(features: Features) -> Embedding:
     patches, tracks, visible = features["patches"], features["tracks"], features["visible"]
     steps = Steps.of(tracks, visible)
     camera = steps.camera()
@@ -37,7 +48,7 @@ def _patch_cues(features: Features, frames: Tensor) -> Embedding:
     speeds = unit(speed_signature(steps, on_actor).mean(1)), camera_speed(steps, camera)
     return {
         "dino": unit(actor.sum(1)),
-        "change": unit(torch.cat([change(unit(actor)), change(frames)], -1).flatten(1)),
+        "actor_change": change(unit(actor)),
         "speed": unit(torch.cat(speeds, -1)),
         "scene": unit(scene),
         # The share of the patches' power that is variance. It is the unit for distances under this encoder.

@@ -16,7 +16,7 @@ from torch.nn.functional import pad
 
 from fsar.train.heads.base import Embedding, Features, Head, Inputs, PoolScorer
 from fsar.train.heads.clip_head import ClipHead, ClipSettings
-from fsar.train.heads.fused.cues import cue_vectors
+from fsar.train.heads.fused.cues import frozen_cues, with_clip
 from fsar.train.heads.fused.evidence import CUES, KERNEL_WIDTHS, evidence
 from fsar.train.heads.fused.learned import LearnedCue, LearnedSettings
 from fsar.train.heads.fused.similarities import COMPARED, Similarities, SimilarityTable
@@ -87,9 +87,19 @@ class Fused(ClipHead):
         super().calibrate(videos, constant)
         self.in_run.fill_(True)
 
+    def precompute(self, features: Features) -> Features:
+        trained_on = (
+            "frames",
+            "tokens",
+            *(("patches", "tracks", "visible") if self.settings.trajectory else ()),
+        )
+        return frozen_cues(features) | {name: features[name] for name in trained_on if name in features}
+
     def encode(self, features: Features) -> Embedding:
+        features = self.precomputed(features)
         frames = super().encode(features)["frames"]
-        return cue_vectors(features, frames) | {"tokens": self.learned.tokens(features, frames)}
+        cues = with_clip(features, frames)
+        return {name: cues[name] for name in _VECTORS} | {"tokens": self.learned.tokens(features, frames)}
 
     def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
         return {name: encoded[name] for name in _VECTORS} | self.learned.levels(encoded["tokens"], text)
