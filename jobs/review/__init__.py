@@ -1,0 +1,1 @@
+"""The page on which people check and correct the segments that `fsar detect` found."""
