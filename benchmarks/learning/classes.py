@@ -1,8 +1,8 @@
 """The benchmark's classes. Each is two moves of a jointed figure or of a pair of objects.
 
 They come in families of four: an action, its two moves in the other order, the action in another rhythm, and
-the action with another relation between the parts or with another shape. A family stays in one split, so
-an unseen class is a new combination of moves that training has seen.
+the action with another relation between the parts or with another shape. A family stays in one split.
+An unseen class is a new combination of moves, and the training classes have 11 of the 12 moves.
 """
 
 from dataclasses import dataclass, replace

@@ -13,12 +13,14 @@ from fsar.stores.listing import Source
 MEETS = Action("pair", "meets", "steps aside together", "smoothly")
 
 
-def test_unseen_classes_are_new_combinations_of_the_moves_that_training_sees():
+def test_unseen_classes_are_new_combinations_of_moves_and_stay_with_their_reversals():
     splits = actions()
     assert Counter(splits.values()) == {"train": 48, "val": 16, "test": 16}
     assert len({action.name for action in splits}) == 80
     seen = {move for each, split in splits.items() if split == "train" for move in (each.first, each.second)}
-    assert seen == {move for each in splits for move in (each.first, each.second)}
+    assert len(seen) == 11
+    for each, split in splits.items():
+        assert splits.get(replace(each, first=each.second, second=each.first), split) == split
 
 
 def test_moves_come_in_their_order_and_rhythm():
