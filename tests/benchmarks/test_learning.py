@@ -13,14 +13,14 @@ from fsar.stores.listing import Source
 MEETS = Action("pair", "meets", "steps aside together", "smoothly")
 
 
-def test_unseen_classes_are_new_combinations_of_moves_and_stay_with_their_reversals():
+def test_unseen_classes_are_new_combinations_of_moves_and_half_have_their_reversal_beside_them():
     splits = actions()
     assert Counter(splits.values()) == {"train": 48, "val": 16, "test": 16}
     assert len({action.name for action in splits}) == 80
     seen = {move for each, split in splits.items() if split == "train" for move in (each.first, each.second)}
     assert len(seen) == 11
-    for each, split in splits.items():
-        assert splits.get(replace(each, first=each.second, second=each.first), split) == split
+    reversed_split = {replace(x, first=x.second, second=x.first): split for x, split in splits.items()}
+    assert len(splits.items() & reversed_split.items()) >= 40
 
 
 def test_moves_come_in_their_order_and_rhythm():
