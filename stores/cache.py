@@ -135,7 +135,13 @@ class Cache:
 
     def spec(self, layer: str, array: str) -> ArraySpec:
         """The shape and type of one video's values, as `read` gives them."""
-        if array not in (arrays := self.layer(layer).arrays):
+        arrays = self.layer(layer).arrays
+        if array == "seed_frame" and "tracks" in arrays and array not in arrays:
+            raise CacheError(
+                f"Layer {layer} of {self.location} lacks the frames in which its points were seeded. To add "
+                "them, run its `fsar extract` command again with --redo motion."
+            )
+        if array not in arrays:
             raise CacheError(f"Layer {layer} has no array {array!r}. Name one of these: {', '.join(arrays)}.")
         stored = arrays[array]
         return ArraySpec(stored.shape, "float16") if self._quantised(layer, array) else stored

@@ -1,7 +1,8 @@
 """A head joined to the layers of a cache that it reads."""
 
 import shlex
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
@@ -24,6 +25,7 @@ from fsar.train.data.loader import VideoLoader
 from fsar.train.data.points import POINT_AXIS
 from fsar.train.heads.base import Head, Inputs
 from fsar.train.heads.fused.version1.head import FusedVersion1
+from fsar.train.heads.trokens import TrokensSettings
 from fsar.train.machine import Machine
 from fsar.train.runs import Run
 from fsar.train.settings.run_settings import Settings
@@ -34,8 +36,25 @@ def layers_for(cache: Cache, settings: Settings) -> Layers:
     return choose_layers(cache, wanted, settings.layers.variant)
 
 
-def version_notes(settings: Settings, cache: Cache) -> list[str]:
-    """Return a notice if `fused` falls back to version 1 on this cache."""
+def with_layer_defaults(settings: Settings, given: Collection[str], cache: Cache, layers: Layers) -> Settings:
+    """Turn the point mask off where the cache has no seed frames, unless it is among the `given` settings."""
+    if "point_mask" not in given and _lacks_seed_frames(settings, cache, layers):
+        return settings.updated({"point_mask": False, **asdict(settings.machine)})
+    return settings
+
+
+def _lacks_seed_frames(settings: Settings, cache: Cache, layers: Layers) -> bool:
+    is_trokens = isinstance(settings.head, TrokensSettings) and "motion" in layers
+    return is_trokens and "seed_frame" not in cache.layer(layers["motion"]).arrays
+
+
+def version_notes(settings: Settings, cache: Cache, layers: Layers) -> list[str]:
+    """Return a notice if `trokens` or `fused` has to do without a part, because the cache is older."""
+    if _lacks_seed_frames(settings, cache, layers):
+        return [
+            "This cache lacks the frames in which its points were seeded, so point_mask is false. To add "
+            f"them, run the `fsar extract` command of its layer {layers['motion']} with --redo motion."
+        ]
     if settings.head_class is not FusedVersion1 or "dense" in cache.kinds:
         return []
     return [

@@ -80,7 +80,13 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return resolve(self.record.settings | {"method": self.definition})
+        return resolve(
+            {
+                **self.definition.head_class.Settings.UNRECORDED,
+                **self.record.settings,
+                "method": self.definition,
+            }
+        )
 
     @property
     def method(self) -> str:

@@ -17,7 +17,7 @@ def point_attention(head: Head, features: Features) -> Tensor | None:
     if not blocks:
         return None
     space, seen = blocks[-1].space, []
-    with space.register_forward_pre_hook(lambda _, inputs: seen.append(space.weights(inputs[0]))):
+    with space.register_forward_pre_hook(lambda _, inputs: seen.append(space.weights(*inputs))):
         head.encode(features)
     points = features["tracks"].shape[2]
     received = torch.cat(seen)[..., -points:, -points:].mean((-3, -2))  # a class token may come first

@@ -97,10 +97,16 @@ def test_the_cache_verifies_and_takes_a_new_video_without_redoing_the_others(rel
     assert not verify(release / "cache").damage
 
 
-def test_redoing_the_motion_layer_adds_the_seed_frames(release):
-    assert "seed_frame" not in fsar.open_cache(release / "cache").layer("motion").arrays
-    extract(release, release / "cache", redo=["motion"])
-    assert fsar.open_cache(release / "cache").read("motion", "seed_frame", [0]).any()
+def test_trokens_trains_without_the_point_mask_until_the_motion_layer_is_redone(release, capsys):
+    cache = release / "cache"
+    brief = {"method": "trokens", "steps": 2, "val_episodes": 4, "ways": 3, **MACHINE}
+    before = fsar.train_head(cache, release / "before", progress=True, **brief)
+    assert "--redo motion" in capsys.readouterr().err
+    with pytest.raises(fsar.FsarError, match="--redo motion"):
+        fsar.train_head(cache, release / "refused", point_mask=True, **brief)
+    extract(release, cache, redo=["motion"])
+    after = fsar.train_head(cache, release / "after", **brief)
+    assert [run.settings.head.point_mask for run in (before, after)] == [False, True]
 
 
 def test_the_cache_trains_without_dense_motion_and_says_how_to_add_it(release, capsys):

@@ -228,9 +228,9 @@ def _load(
             )
         unused = [key for key in (*field_names(TrainSettings), *ALIASES) if not hasattr(settings.head, key)]
         _refuse(values, unused, "is a setting of training, and nothing is trained here")
-        for note in version_notes(settings, cache):
+        for note in version_notes(settings, cache, layers := layers_for(cache, settings)):
             reporter.say(note)
-        return Model.new(cache, layers_for(cache, settings), settings, Machine.pick(settings.machine))
+        return Model.new(cache, layers, settings, Machine.pick(settings.machine))
     if isinstance(run, str | Path) and not is_run(run) and (str(run) in METHODS or is_import_path(str(run))):
         raise UsageError(f"{run} is a method, not a run folder. Give it as --method {run}.")
     run = open_run(run, values.get("method"))

@@ -23,7 +23,7 @@ from fsar.train.evaluation.evaluate import Protocol, opened, score_model
 from fsar.train.fit.loop import Loop
 from fsar.train.fit.plan import WAYS, Plan, fingerprint, make_plan
 from fsar.train.machine import Machine, MachineSettings
-from fsar.train.model import Model, inputs_for, layers_for, prompt_note, version_notes
+from fsar.train.model import Model, inputs_for, layers_for, prompt_note, version_notes, with_layer_defaults
 from fsar.train.run_files import Record
 from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
 from fsar.train.settings.methods import Method
@@ -74,6 +74,8 @@ class TrainingJob:
         self.layers: Layers = (
             match_layers(cache, earlier.layers, earlier.path) if earlier else layers_for(cache, self.settings)
         )
+        if not earlier:
+            self.settings = with_layer_defaults(self.settings, values, cache, self.layers)
         self.plan: Plan = make_plan(cache, self.layers, self.settings)
         self.record = self._record()
         self.path = (
@@ -101,7 +103,7 @@ class TrainingJob:
                 reporter.say(f"{damage} The run is trained again, and its old files are now in {folder}.")
             if run.finished:
                 return run
-            for note in (*version_notes(self.settings, self.cache), *plan.notes):
+            for note in (*version_notes(self.settings, self.cache, self.layers), *plan.notes):
                 reporter.say(note)
             if model.head.trainable:
                 if not model.parameters:

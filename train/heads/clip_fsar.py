@@ -10,15 +10,17 @@ from fsar.settings import Range
 from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_head import NameLossHead, NameLossSettings
 from fsar.train.heads.frame_matching import FrameMatching, MatchingSettings
+from fsar.train.parts.settings import VersionSettings
 from fsar.train.parts.transformer import FeedForward, SelfAttention
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClipFsarSettings(NameLossSettings, MatchingSettings):
+class ClipFsarSettings(NameLossSettings, MatchingSettings, VersionSettings):
     """The defaults are those of the released model."""
 
     heads: Annotated[int, Range(1)] = 8
     dropout: float = 0.2
+    """After the attention. The feed-forward layer has a quarter of it."""
     merge: Literal["before", "after"] = "before"
     """Whether a class's supports are averaged before the transformer layer or after it."""
 
@@ -35,8 +37,11 @@ class ClipFsar(NameLossHead, FrameMatching):
     def __init__(self, settings: ClipFsarSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
         width = self.clip_width
-        self.attention = nn.Sequential(SelfAttention(width, settings.heads), nn.Dropout(settings.dropout))
-        self.feed_forward = FeedForward(width, 2048, norm=False)
+        self.cosine_epsilon = settings.cosine_epsilon
+        attention = SelfAttention(width, settings.heads, qkv_bias=not settings.as_authors)
+        self.attention = nn.Sequential(attention, nn.Dropout(settings.dropout))
+        dropout = settings.dropout / 4 if settings.as_authors else 0.0
+        self.feed_forward = FeedForward(width, 2048, norm=False, dropout=dropout)
 
     def _layer(self, tokens: Tensor) -> Tensor:
         tokens = tokens + self.attention(tokens)

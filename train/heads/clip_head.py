@@ -59,6 +59,8 @@ class ClipHead(Head):
 class NameLossHead(ClipHead):
     """Adds w × the cross-entropy of the mean frame against the names of all training classes."""
 
+    cosine_epsilon = 0.0
+
     def __init__(self, settings: NameLossSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
         wanted = settings.tune_clip and settings.text_loss and self.uses_class_names
@@ -68,7 +70,8 @@ class NameLossHead(ClipHead):
         if self.scale is None or text is None:
             return None
         weight: float = self.settings.text_loss
-        return weight * cross_entropy(self.scale * cosines(encoded["frames"].mean(1), text[:, 0]), labels)
+        similar = cosines(encoded["frames"].mean(1), text[:, 0], epsilon=self.cosine_epsilon)
+        return weight * cross_entropy(self.scale * similar, labels)
 
     def prompt(self, text: Tensor | None) -> Tensor | None:
         """The papers' prompt, "a photo of {name}", of (V, P, D), if names are used: (V, D)."""

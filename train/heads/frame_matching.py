@@ -27,9 +27,10 @@ class MatchingSettings(HeadSettings):
 class FrameMatching(Head):
     """Scores a query by minus the distance of its `frames` to each prototype's."""
 
+    cosine_epsilon = 0.0
+
     def matches(
         self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
     ) -> dict[str, Match]:
-        return {
-            "frames": Match(frame_distances(query["frames"], prototypes["frames"]), self.settings.distance())
-        }
+        d = frame_distances(query["frames"], prototypes["frames"], epsilon=self.cosine_epsilon)
+        return {"frames": Match(d, self.settings.distance())}

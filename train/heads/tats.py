@@ -1,5 +1,6 @@
 """TATs (Kumar et al., ECCV 2024): trajectory-aligned tokens on a grid of points."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -7,20 +8,29 @@ from torch.nn.functional import cross_entropy
 
 from fsar.train.heads.base import Embedding, Features, Head, Inputs
 from fsar.train.parts.matching import Match, bi_mhm, frame_distances
+from fsar.train.parts.settings import VersionSettings
 from fsar.train.parts.trajectory import TrajectoryEncoder, TransformerSettings
+from fsar.train.parts.transformer import initialise_as_vit
+
+
+@dataclass(frozen=True, kw_only=True)
+class TatsSettings(TransformerSettings, VersionSettings):
+    """A grid is seeded in the first frame, so no point is ever masked."""
 
 
 class Tats(Head):
     """The space-time transformer on aligned tokens, matched by Bi-MHM."""
 
-    Settings = TransformerSettings
+    Settings = TatsSettings
 
-    def __init__(self, settings: TransformerSettings, inputs: Inputs) -> None:
+    def __init__(self, settings: TatsSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
-        self.encoder = TrajectoryEncoder(settings, inputs.shapes)
+        self.encoder = TrajectoryEncoder(settings, inputs.shapes, as_authors=settings.as_authors)
         width = self.encoder.width
         hidden = [nn.Linear(width, width), nn.Tanh()] if settings.block == "released" else []
         self.classifier = nn.Sequential(*hidden, nn.Linear(width, inputs.train_classes))
+        if settings.as_authors:
+            initialise_as_vit(self.classifier)
 
     @classmethod
     def reads(cls, settings: Any) -> tuple[str, ...]:
@@ -44,7 +54,8 @@ class Tats(Head):
         self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
     ) -> dict[str, Match]:
         """The distance of the contrastive term in Trokens' Eq. 3."""
-        return {"frames": Match(frame_distances(query["frames"], prototypes["frames"]), bi_mhm)}
+        d = frame_distances(query["frames"], prototypes["frames"], epsilon=self.settings.cosine_epsilon)
+        return {"frames": Match(d, bi_mhm)}
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
         """L_CE(p_cls, y) of Trokens' Eq. 3."""

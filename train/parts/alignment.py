@@ -20,11 +20,17 @@ def take_patches(patches: Tensor, index: Tensor) -> Tensor:
 
 
 class Alignment(nn.Module):
-    """Trokens' Eq. 1, Align(F^RGB, P), on a patch grid with learned space and time embeddings."""
+    """Trokens' Eq. 1, Align(F^RGB, P), on a patch grid with learned space and time embeddings.
 
-    def __init__(self, patches: tuple[int, ...], width: int) -> None:
+    With `align_corners`, as in the released code, ±1 is the centre of an outer patch instead of its edge.
+    """
+
+    def __init__(self, patches: tuple[int, ...], width: int, *, align_corners: bool = False) -> None:
         super().__init__()
         frames, rows, columns, channels = patches
+        zoom = 1 - 1 / torch.tensor([columns, rows]) if align_corners else torch.ones(2)
+        self.zoom: Tensor
+        self.register_buffer("zoom", zoom, persistent=False)
         self.project = nn.Identity() if width == channels else nn.Linear(channels, width)
         self.space = nn.Embedding(rows * columns, width)
         self.time = nn.Parameter(torch.empty(frames, 1, width))
@@ -33,6 +39,6 @@ class Alignment(nn.Module):
 
     def forward(self, patches: Tensor, tracks: Tensor) -> Tensor:
         """(V, T, H, W, C) and (V, T, M, 2) to (V, T, M, width). A point outside the frame gets zeros."""
-        index, inside = nearest_patch(tracks, patches.shape[2], patches.shape[3])
+        index, inside = nearest_patch(tracks * self.zoom, patches.shape[2], patches.shape[3])
         tokens: Tensor = self.space(index) + self.time + self.project(take_patches(patches, index).float())
         return tokens * inside[..., None]

@@ -15,6 +15,8 @@ from fsar.train.parts.precision import full_precision
 MetricName = Literal["otam", "bi-mhm"]
 Metric = Callable[[Tensor], Tensor]
 """From frame distances (..., L, M) to the distance of the two videos (...)."""
+AUTHORS_EPSILON = 0.01
+"""What the released code of Trokens and of CLIP-FSAR adds to the denominator of a cosine."""
 
 
 class Match(NamedTuple):
@@ -43,17 +45,20 @@ def unit(x: Tensor) -> Tensor:
     return normalize(x.float(), dim=-1, eps=1e-6)
 
 
-def cosines(a: Tensor, b: Tensor, floor: float = 1e-6) -> Tensor:
-    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B). `floor` is the least norm."""
+def cosines(a: Tensor, b: Tensor, floor: float = 1e-6, epsilon: float = 0.0) -> Tensor:
+    """The cosine of each of (..., A, D) with each of (..., B, D): (..., A, B).
+
+    `floor` is the least norm, and `epsilon` is added to the product of the two norms.
+    """
     with full_precision(a):
         a, b = a.float(), b.float()
         length_a, length_b = (torch.linalg.vector_norm(x, dim=-1).clamp_min(floor) for x in (a, b))
-        return torch.div(a @ b.mT, length_a[..., :, None] * length_b[..., None, :])
+        return torch.div(a @ b.mT, length_a[..., :, None] * length_b[..., None, :] + epsilon)
 
 
-def frame_distances(query: Tensor, prototypes: Tensor, floor: float = 1e-6) -> Tensor:
+def frame_distances(query: Tensor, prototypes: Tensor, floor: float = 1e-6, epsilon: float = 0.0) -> Tensor:
     """1 − cosine between the frames of (E, Q, L, D) and of (E, N, M, D): (E, Q, N, L, M)."""
-    similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2), floor)
+    similar = cosines(query.flatten(1, 2), prototypes.flatten(1, 2), floor, epsilon)
     return 1 - similar.view(*query.shape[:3], *prototypes.shape[1:3]).transpose(2, 3)
 
 

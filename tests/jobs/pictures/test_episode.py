@@ -86,7 +86,8 @@ def test_attention_equals_torchs_own_in_the_last_block(cache, block, first):
         model.head.encode(features)
     reference = torch.nn.MultiheadAttention(16, 2, batch_first=True)
     reference.in_proj_weight, reference.in_proj_bias = space.qkv.weight, space.qkv.bias
-    received = reference(*inputs * 3)[1][:, first:, first:].sum(1)
+    hidden = torch.nn.functional.pad(torch.arange(8)[:, None] < features["seed_frame"], (first, 0))
+    received = reference(*inputs * 3, key_padding_mask=hidden)[1][:, first:, first:].sum(1)
     expected = 6 * received / received.sum(1, keepdim=True)
     torch.testing.assert_close(point_attention(model.head, features)[0], expected)
     assert len(follow(model, pool).attention.frames) == 8

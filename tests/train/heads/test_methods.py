@@ -32,6 +32,7 @@ OTHER_VALUES = {
     "text_loss": [3.0],
     "correction_gain": [4.0],
     "version": [],
+    "motion_init": ["zero"],
     "points": [],  # the trainer cuts the arrays
 }
 ONLY_WITH = {"text_loss": {"tune_clip": True}, "smoothing": {"metric": "otam"}}

@@ -10,12 +10,12 @@ from fsar.train.parts.matching import otam
 from tests.train.heads.tiny import LABELS, WAYS, build, episode
 
 
-def distances(a, b):
-    return 1 - cosine_similarity(a[:, None].float(), b[None].float(), dim=-1)
+def distances(a, b, epsilon=0):
+    return 1 - a @ b.T / (torch.outer(a.norm(dim=1), b.norm(dim=1)) + epsilon)
 
 
-def hausdorff(a, b):
-    d = distances(a, b).tolist()
+def hausdorff(a, b, epsilon=0):
+    d = distances(a, b, epsilon).tolist()
     return sum(map(min, d)) + sum(map(min, zip(*d, strict=True)))
 
 
@@ -49,8 +49,32 @@ def test_trokens_matches_rectified_means_over_points(monkeypatch):
     monkeypatch.setattr("fsar.train.parts.trajectory.CPU_BATCH", 5 * 8 * 10 * 16)  # five videos a pass
     head, features, _ = build("trokens")
     frames = head.encoder(features)[0].relu().mean(2)
-    expected = -hausdorff(frames[-1], (frames[1] + frames[4]) / 2)
+    expected = -hausdorff(frames[-1], (frames[1] + frames[4]) / 2, 0.01)
     assert last_query_against_class_one(head, features, None) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("block", ["released", "prose"])
+def test_a_point_changes_no_other_token_before_it_is_seeded(block):
+    head, features, _ = build("trokens", block=block, intra=False, inter=False)
+    seeded = torch.arange(8)[:, None] >= features["seed_frame"][:, None]
+    moved = features | {"tracks": features["tracks"].where(seeded[..., None], -features["tracks"])}
+    before, after = (head.encoder(each)[0] for each in (features, moved))
+    torch.testing.assert_close(after[seeded], before[seeded])
+    assert after.isfinite().all()
+    assert not torch.allclose(after[~seeded], before[~seeded])
+
+
+@pytest.mark.parametrize("block", ["released", "prose"])
+def test_motion_alone_starts_blind_to_where_the_points_lie(block):
+    def change_when_spread(**settings):
+        head, features, _ = build("trokens", appearance=False, block=block, width=16, **settings)
+        assert "patches" not in features
+        spread = features | {"tracks": features["tracks"] + features["tracks"][:, :1]}
+        return (head.encode(spread)["frames"] - head.encode(features)["frames"]).abs().max()
+
+    assert change_when_spread() < 1e-3
+    assert change_when_spread(motion_init="authors") > 0.05
+    assert change_when_spread(intra=False) > 0.01
 
 
 def test_trokens_class_loss_is_smoothed():
@@ -104,14 +128,14 @@ def test_clip_fsar_gives_text_to_supports_only(merge):
     frames = features["frames"].float()
     a, b = (torch.cat([frames[row], text[1, :1]]) for row in (1, 4))
     prototype = layer((a + b) / 2) if merge == "before" else (layer(a) + layer(b)) / 2
-    expected = -otam(distances(layer(frames[-1]), prototype), 0.5).item()
+    expected = -otam(distances(layer(frames[-1]), prototype, 0.01), 0.5).item()
     assert last_query_against_class_one(head, features, text) == pytest.approx(expected, abs=1e-4)
 
 
 def test_clip_fsars_name_loss():
     head, features, text = build("clip-fsar", tune_clip=True, text_loss=3)
     encoded = head.encode(features)
-    log_p = (1 - distances(encoded["frames"].mean(1), text[:, 0])).log_softmax(-1)
+    log_p = (1 - distances(encoded["frames"].mean(1), text[:, 0].float(), 0.01)).log_softmax(-1)
     expected = -3 * log_p[range(len(LABELS)), LABELS].mean()
     torch.testing.assert_close(head.auxiliary_loss(encoded, LABELS, text), expected, atol=1e-3, rtol=0)
 

@@ -63,6 +63,7 @@ def random_features(seed=0):
         "tracks": 1.6 * torch.rand(VIDEOS, 1, 10, 2) - 0.8 + drift.cumsum(1),
         "visible": torch.rand(VIDEOS, 8, 10) > 0.1,
     }
+    features["seed_frame"] = torch.arange(VIDEOS * 10, dtype=torch.int16).view(VIDEOS, 10) % 9
     features["video/tokens"] = features["patches"][:, ::2]
     text = (1 + looks[:, None] + 0.1 * torch.randn(WAYS, 3, WIDTH)).half()
     gaits = (torch.rand(WAYS, 1, 4, 4, 4, 8)[LABELS] + torch.rand(VIDEOS, 6, 4, 4, 4, 8)) ** 8 / 100
