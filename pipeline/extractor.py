@@ -21,6 +21,7 @@ from fsar.pipeline.points.sampling import Points, grid_points, semantic_points
 from fsar.pipeline.trackers import Tracker, Tracks
 from fsar.pipeline.transfers import Download, Transfers
 from fsar.pipeline.video.clip import DecodedClip
+from fsar.pipeline.video.shared import SharedFrame, WindowClip, compute_once
 from fsar.pipeline.views import View
 from fsar.stores.chunks import all_finite
 from fsar.stores.int8 import quantise
@@ -55,6 +56,11 @@ class _VideoState:
 
     def wants(self, kind: str) -> bool:
         return any(layer.kind == kind for layer in self.request.layers)
+
+
+def _windows(batch: Sequence[_VideoState]) -> list[WindowClip]:
+    """A batch holds only windows of a recording, which have no augmented views, or else no windows."""
+    return [clip for video in batch if isinstance(clip := video.request.clip, WindowClip)]
 
 
 class Extractor:
@@ -147,7 +153,10 @@ class Extractor:
             to_encode = [
                 video for video in batch if video in without_patches or layers & set(video.request.layers)
             ]
-            found = self._encode(kinds, [frames(video) for video in to_encode]) if to_encode else []
+            if (windows := _windows(to_encode)) and self.spec.encoders[kinds[0]].per_frame:
+                found = self._encode_shared_frames(kinds, windows)
+            else:
+                found = self._encode(kinds, [frames(video) for video in to_encode]) if to_encode else []
             encoded = dict(zip(to_encode, found, strict=True))
             if for_points:  # first, so that the other encoders run while the CPU samples the points
                 self._cluster(for_points, encoded)
@@ -155,12 +164,31 @@ class Extractor:
                 for layer in layers & set(video.request.layers):
                     video.results[layer] = self._download(layer.kind, arrays)
 
-    def _encode(self, kinds: Sequence[str], videos: list[Tensor]) -> list[dict[str, Tensor]]:
+    def _encode_shared_frames(self, kinds: Sequence[str], clips: list[WindowClip]) -> list[dict[str, Tensor]]:
+        """Like `_encode`, but a frame that an earlier window has embedded is not embedded again."""
+        encoder = self.encoder(kinds[0])
+
+        def encode(frames: list[SharedFrame]) -> list[dict[str, Tensor]]:
+            pixels = self._transfers.upload(np.stack([frame.pixels for frame in frames])).permute(0, 3, 1, 2)
+            arrays = encoder.encode(encoder.prepare(pixels).to(self._dtype)[None])
+            return [{name: arrays[name][0, i].half() for name in arrays} for i in range(len(frames))]
+
+        compute_once([frame for clip in clips for frame in clip.embedded], kinds, encode)
+        found = [compute_once(clip.embedded, kinds, encode) for clip in clips]
+        return [
+            {name: torch.stack([each[name] for each in frames]) for name in frames[0]} for frames in found
+        ]
+
+    def _encode(self, kinds: Sequence[str], videos: Sequence[Tensor | WindowClip]) -> list[dict[str, Tensor]]:
         """Run one encoder, and return each video's arrays in float16."""
         encoder = self.encoder(kinds[0])
         _, dtype = self._device_and_dtype(encoder)
         # The encoders share the frames, so each gets a copy that it may change.
-        given = encoder.encode(torch.stack([encoder.prepare(frames.clone()).to(dtype) for frames in videos]))
+        prepared = (
+            encoder.prepare(each.clone()) if isinstance(each, Tensor) else encoder.prepare_window(each)
+            for each in videos
+        )
+        given = encoder.encode(torch.stack([each.to(dtype) for each in prepared]))
         arrays = {key: torch.as_tensor(given[key]) for key in given} if isinstance(given, Mapping) else {}
         for name, array_spec in (each for kind in kinds for each in self._arrays(kind).items()):
             found = tuple(arrays[name].shape) if name in arrays else "nothing"
@@ -198,7 +226,10 @@ class Extractor:
         ]
         clips = [video.request.clip for video in batch]
         queries = [each.queries(clip.cached_indices) for each, clip in zip(points, clips, strict=True)]
-        tracks = self.tracker.track([clip.frames for clip in clips], queries)
+        if windows := _windows(batch):
+            tracks = self.tracker.track_windows(windows, queries)
+        else:
+            tracks = self.tracker.track([clip.frames for clip in clips], queries)
         for video, tracked in zip(batch, zip(points, tracks, strict=True), strict=True):
             video.tracked = tracked
 
@@ -219,8 +250,10 @@ class Extractor:
         if layer in video.results:
             return {name: wait() for name, wait in video.results[layer].items()}
         clip = video.request.clip
-        frames = replace(video.views[layer.view], frames=np.arange(len(clip.frames))).images(clip)
-        (arrays,) = self._encode([layer.kind], [torch.from_numpy(frames).permute(0, 3, 1, 2)])
+        view = replace(video.views[layer.view], frames=np.arange(len(clip.frames)))
+        (arrays,) = self._encode(
+            [layer.kind], _windows([video]) or [torch.from_numpy(view.images(clip)).permute(0, 3, 1, 2)]
+        )
         return {name: arrays[name].numpy() for name in self._arrays(layer.kind)}
 
     def _motion(self, video: _VideoState, view: int) -> Arrays:

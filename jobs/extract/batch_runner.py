@@ -63,6 +63,7 @@ class BatchRunner:
         else:
             parallel_models = threads = 1
             self._batch, pool_size = _GPU_BATCH, min(max(cores, 2), _MAX_THREADS)
+        self.threads = pool_size
         self._models = threading.Semaphore(parallel_models)
         self._thread_state = threading.local()
         self._decoders: list[IsolatedDecoder] = []
@@ -81,6 +82,10 @@ class BatchRunner:
                 yield from queue.popleft().result()
         while queue:
             yield from queue.popleft().result()
+
+    def submit(self, batch: Sequence[DecodedRequest]) -> Future[list[VideoFeatures | VideoError]]:
+        """Start a batch that is already decoded. Submitting more than `threads` at once gains nothing."""
+        return self._executor.submit(self._compute, batch)
 
     def constant(self, name: str, prompts: Sequence[str]) -> NDArray[Any]:
         def compute() -> NDArray[Any]:
@@ -123,7 +128,9 @@ class BatchRunner:
         self._decoders.append(self._thread_state.decoder)
 
     def _extract(self, requests: Sequence[VideoRequest]) -> list[VideoFeatures | VideoError]:
-        decoded = [self._decode(request) for request in requests]
+        return self._compute([self._decode(request) for request in requests])
+
+    def _compute(self, decoded: Sequence[DecodedRequest | VideoError]) -> list[VideoFeatures | VideoError]:
         with self._models:
             # Closing kills the decoders. Do not record that as a failure of these videos.
             self._stop_if_closed()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.threads import map_on_cores
+from fsar.pipeline.video.shared import WindowClip
 
 CPU_BATCH_SIZE = 4
 """The batch size, in frames, for one CPU core."""
@@ -26,6 +27,9 @@ class Encoder:
     all_frames: ClassVar[bool] = False
     """If true, it is given every tracked frame in place of the T cached ones, and so one video at a time. It
     then runs on the CPU in float32, beside the other encoders."""
+    per_frame: ClassVar[bool] = False
+    """If true, a frame's features do not depend on the other frames, every array has the frames on its first
+    axis, and T may be any number. Overlapping windows of a recording then share their frames' features."""
 
     def __init__(self, settings: FeatureSettings) -> None:
         self.settings = settings
@@ -49,6 +53,10 @@ class Encoder:
     def prepare(self, frames: Tensor) -> Tensor:
         """Resize and normalise one video's RGB frames, uint8 (T, 3, H, W), which are on the device."""
         raise NotImplementedError
+
+    def prepare_window(self, clip: WindowClip) -> Tensor:
+        """With `all_frames`, prepare one window of a recording. Override it to share work between windows."""
+        return self.prepare(torch.tensor(clip.frames).permute(0, 3, 1, 2))
 
     def encode(self, videos: Tensor) -> Mapping[str, Tensor]:
         """Compute each array (V, ...) from prepared videos (V, ...), which have the dtype given to `load`.

@@ -59,6 +59,7 @@ class ClipEncoder(Encoder):
     """With `clip_tokens`, it also fills the `tokens` layer: the input of the visual tower's last blocks."""
 
     kind = "clip"
+    per_frame = True
 
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__(settings)

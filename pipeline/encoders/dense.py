@@ -3,6 +3,8 @@
 It needs the frames alone, so it is the same beside any point tracker.
 """
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import cv2
@@ -14,6 +16,7 @@ from torch import Tensor
 from fsar.pipeline.encoders.base import Encoder
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.clip import MAX_FRAMES
+from fsar.pipeline.video.shared import SharedFrame, WindowClip, shared_frames
 
 STEPS = MAX_FRAMES - 1
 """A step leads from one tracked frame to the next. A shorter clip is padded with zeros."""
@@ -48,6 +51,9 @@ class DenseMotionEncoder(Encoder):
     def prepare(self, frames: Tensor) -> Tensor:
         return torch.from_numpy(dense_motion(frames.permute(0, 2, 3, 1).numpy()))
 
+    def prepare_window(self, clip: WindowClip) -> Tensor:
+        return torch.from_numpy(_actor_histograms(_flows(clip.shared)))
+
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         return {"flow": videos}
 
@@ -57,7 +63,11 @@ def dense_motion(frames: NDArray[np.uint8]) -> NDArray[np.float16]:
 
     Flow is divided by the window's side, so it does not depend on how near the actor is.
     """
-    windows = _follow_actor(_flows(frames))
+    return _actor_histograms(_flows(shared_frames(frames)))
+
+
+def _actor_histograms(flows: Floats) -> NDArray[np.float16]:
+    windows = _follow_actor(flows)
     flow, confidence, activity = windows[..., :2], windows[..., 2:3], windows[..., 3:]
     body = (flow * activity).sum((1, 2), keepdims=True) / (activity.sum((1, 2), keepdims=True) + 1e-6)
     down, across = np.gradient(flow, axis=(1, 2))
@@ -71,29 +81,33 @@ def dense_motion(frames: NDArray[np.uint8]) -> NDArray[np.float16]:
     return motion
 
 
-def _flows(frames: NDArray[np.uint8]) -> Floats:
+def _flows(frames: Sequence[SharedFrame]) -> Floats:
     """(F − 1, h, w, 3): the flow minus the camera's, and a confidence from 0 to 1.
 
     The confidence is how much better the flow explains the next frame than the camera's motion does.
     """
-    scale = (FLOW_AREA / (frames.shape[1] * frames.shape[2])) ** 0.5
-    height, width = (max(round(side * scale), MIN_SIDE) for side in frames.shape[1:3])
-    greys = [
-        cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), (width, height), interpolation=cv2.INTER_AREA)
-        for frame in frames
-    ]
+    sides = frames[0].pixels.shape[:2]
+    scale = (FLOW_AREA / (sides[0] * sides[1])) ** 0.5
+    height, width = (max(round(side * scale), MIN_SIDE) for side in sides)
     pixels = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
     dis.setFinestScale(0)
-    flows = np.empty((len(frames) - 1, height, width, 3), np.float32)
-    for flow, before, after in zip(flows, greys, greys[1:], strict=False):
+
+    def grey(rgb: NDArray[np.uint8]) -> Floats:
+        return cv2.resize(
+            cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), (width, height), interpolation=cv2.INTER_AREA
+        )
+
+    def step(*pair: SharedFrame) -> Floats:
+        before, after = (frame.once(__name__, grey, frame.pixels) for frame in pair)
         moved = pixels + dis.calc(before, after, np.empty(0))
         starts, ends = (points[4::8, 4::8].reshape(-1, 2) for points in (pixels, moved))
         camera, _ = cv2.estimateAffinePartial2D(starts, ends, ransacReprojThreshold=0.5, maxIters=50)
         by_camera = pixels if camera is None else cv2.transform(pixels, camera)
         without, with_flow = (_mismatch(before, after, places) for places in (by_camera, moved))
-        cv2.merge([moved - by_camera, ((without - with_flow) / (without + GREY_NOISE)).clip(0)], flow)
-    return flows
+        return cv2.merge([moved - by_camera, ((without - with_flow) / (without + GREY_NOISE)).clip(0)])
+
+    return np.stack([one.once((__name__, other.number), step, one, other) for one, other in pairwise(frames)])
 
 
 def _mismatch(before: NDArray[np.uint8], after: NDArray[np.uint8], places: Floats) -> Floats:

@@ -26,6 +26,7 @@ class DinoEncoder(HuggingFaceEncoder):
     """Frames are squashed and not cropped, so that every tracked point lies on a patch."""
 
     kind = "appearance"
+    per_frame = True
 
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__(settings)

@@ -12,6 +12,7 @@ from typing import ClassVar
 import numpy as np
 
 from fsar.errors import FsarError
+from fsar.pipeline.video.shared import WindowClip
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,10 @@ class Tracker(ABC):
         A video is uint8 RGB (F, H, W, 3), and its queries are float32 (M, 3): frame index, x, y.
         F, H, W and M may differ from video to video.
         """
+
+    def track_windows(self, clips: Sequence[WindowClip], queries: Sequence[np.ndarray]) -> list[Tracks]:
+        """Track windows of a recording. Override it to share work between windows that overlap."""
+        return self.track([clip.frames for clip in clips], queries)
 
 
 def in_picture(xy: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ best fit wins. Where none fits, the point is hidden, and keeps its velocity unti
 Axes: F frames, M points, N points that have started, G guesses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ import numpy as np
 
 from fsar.errors import UsageError
 from fsar.pipeline.trackers.base import Tracker, Tracks, from_pixels, in_picture, to_pixels
+from fsar.pipeline.video.shared import SharedFrame, WindowClip, shared_frames
 
 LONG_SIDE = 320  # frames are tracked at this size, so the lengths below mean the same for every video
 MIN_SIDE = 96  # DIS, OpenCV's dense flow, needs a few pyramid levels along both sides
@@ -91,27 +92,48 @@ class FlowTracker(Tracker):
             )
 
     def track(self, videos: Sequence[np.ndarray], queries: Sequence[np.ndarray]) -> list[Tracks]:
-        return [_track(video, points, self.settings) for video, points in zip(videos, queries, strict=True)]
+        return [
+            _track(shared_frames(video), points, self.settings)
+            for video, points in zip(videos, queries, strict=True)
+        ]
+
+    def track_windows(self, clips: Sequence[WindowClip], queries: Sequence[np.ndarray]) -> list[Tracks]:
+        return [
+            _track(clip.shared, points, self.settings) for clip, points in zip(clips, queries, strict=True)
+        ]
 
 
-def _track(video: np.ndarray, queries: np.ndarray, settings: FlowSettings) -> Tracks:
+def _track(video: Sequence[SharedFrame], queries: np.ndarray, settings: FlowSettings) -> Tracks:
     """Track one video's points forwards and backwards from their own frames."""
-    count, height, width, _ = video.shape
+    count, (height, width, _) = len(video), video[0].pixels.shape
     scale = LONG_SIDE / max(height, width)
     size = max(round(width * scale), MIN_SIDE), max(round(height * scale), MIN_SIDE)
-    resampling = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
-    frames = [
-        cv2.GaussianBlur(cv2.resize(frame, size, interpolation=resampling), (3, 3), 0) for frame in video
-    ]
-    shrink = 1 / FLOW_STRIDE
-    greys = [
-        cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), None, None, shrink, shrink, settings.downsampling)
-        for frame in frames
-    ]
+    resampling, shrink = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR, 1 / FLOW_STRIDE
+
+    def resized(rgb: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        frame = cv2.GaussianBlur(cv2.resize(rgb, size, interpolation=resampling), (3, 3), 0)
+        grey = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
+        return frame, cv2.resize(grey, None, None, shrink, shrink, settings.downsampling)
+
+    frames, greys = zip(*(each.once(__name__, resized, each.pixels) for each in video), strict=True)
+    cell_xy = np.dstack([*np.indices(greys[0].shape, np.float32)[::-1]])
+    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    dis.setFinestScale(0)
+    dis.setGradientDescentIterations(settings.flow_iterations)
+
+    def dense_flow(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        flow = dis.calc(first, second, np.empty(0))
+        if settings.prefer_camera_motion:
+            flow = _prefer_camera_motion(flow, first, second, cell_xy)
+        return FLOW_STRIDE * flow
+
+    def flow(one: int, other: int) -> np.ndarray:
+        return video[one].once((__name__, video[other].number), dense_flow, greys[one], greys[other])
+
     start, pixels = queries[:, 0].astype(np.intp), to_pixels(queries[:, 1:], size)
-    forward, forward_seen = _track_forwards(frames, greys, start, pixels, size, settings)
+    forward, forward_seen = _track_forwards(frames, lambda t: flow(t, t + 1), start, pixels, size, settings)
     backward, backward_seen = _track_forwards(
-        frames[::-1], greys[::-1], count - 1 - start, pixels, size, settings
+        frames[::-1], lambda t: flow(-1 - t, -2 - t), count - 1 - start, pixels, size, settings
     )
     before = np.arange(count)[:, None] < start
     xy = from_pixels(np.where(before[..., None], backward[::-1], forward), size)
@@ -119,8 +141,8 @@ def _track(video: np.ndarray, queries: np.ndarray, settings: FlowSettings) -> Tr
 
 
 def _track_forwards(
-    frames: list[np.ndarray],
-    greys: list[np.ndarray],
+    frames: Sequence[np.ndarray],
+    flow_after: Callable[[int], np.ndarray],
     start: np.ndarray,
     pixels: np.ndarray,
     size: tuple[int, int],
@@ -133,10 +155,6 @@ def _track_forwards(
     velocity = np.zeros_like(pixels)  # relative to the camera's motion
     templates = np.zeros((len(pixels), len(_WEIGHT_RGB)), np.float32)
     outdated = np.ones(len(pixels), bool)
-    cell_xy = np.dstack([*np.indices(greys[0].shape, np.float32)[::-1]])
-    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    dis.setFinestScale(0)
-    dis.setGradientDescentIterations(settings.flow_iterations)
     for t in range(start.min(initial=len(frames)), len(frames) - 1):
         started = np.flatnonzero(start <= t)
         here, was_seen = xy[t, started], seen[t, started]
@@ -145,10 +163,7 @@ def _track_forwards(
             templates[renewed] = _patches(frames[t], xy[t, renewed])
         carried[started[was_seen]] = here[was_seen]
 
-        flow = dis.calc(greys[t], greys[t + 1], np.empty(0))
-        if settings.prefer_camera_motion:
-            flow = _prefer_camera_motion(flow, greys[t], greys[t + 1], cell_xy)
-        flow = FLOW_STRIDE * flow
+        flow = flow_after(t)
         camera = np.median(flow[::6, ::6].reshape(-1, 2), axis=0)
         cells = (carried[started] + NEIGHBOUR_DISTANCE * _NEIGHBOURS + 0.5) / FLOW_STRIDE - 0.5
         flowed = carried[started] + _sample(flow, cells[..., 0], cells[..., 1])

@@ -7,14 +7,19 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
-import fsar.pipeline.video.decode  # noqa: F401  (loading PyAV must not count towards a timeout)
+import fsar.pipeline.video.sampling  # noqa: F401  (loading PyAV must not count towards a timeout)
 from fsar.errors import FsarError, VideoError
 
 
 def serve(connection: socket.socket, heartbeat: float) -> None:
-    """Answer requests. While decoding makes progress, send `None` every `heartbeat` seconds."""
+    """Answer requests. While decoding makes progress, send `None` every `heartbeat` seconds.
+
+    An iterator is sent item by item, and then a `StopIteration`.
+    """
     requests, replies = connection.makefile("rb"), connection.makefile("wb")
     last_sent = 0.0
 
@@ -32,7 +37,9 @@ def serve(connection: socket.socket, heartbeat: float) -> None:
     while True:
         read, source = pickle.load(requests)
         try:
-            send(read(source, progress=progress))
+            reply = read(source, progress=progress)
+            for each in chain(reply, [StopIteration()]) if isinstance(reply, Iterator) else [reply]:
+                send(each)
         except FsarError as error:
             send(error)
         except Exception as error:  # noqa: BLE001  (no error in one file may stop the others)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ KEYFRAMES = 8
 MAX_FRAMES = 128
 LONG_SIDE = 640
 """Larger frames are scaled down to this."""
+LOOK_AHEAD = 0.48
+"""The share of the gap between frames by which a frame may come after the moment that it is chosen for."""
 MAX_SIDE = 8192
 MAX_SECONDS = 4 * 3600
 TIME_TOLERANCE = 0.001
@@ -24,6 +27,14 @@ Seconds = NDArray[np.float64]
 Indices = NDArray[np.int64]
 ProgressCallback = Callable[[], None]
 """A function that a decoder calls whenever it has made progress."""
+
+
+class PendingFrame(NamedTuple):
+    """A frame that is on screen from `time` to `until`, in seconds. It is converted only if it is needed."""
+
+    time: float
+    until: float
+    convert: Callable[[], Pixels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +79,7 @@ def choose_frames(times: Seconds, source: Source, fps: float, min_frames: int = 
     moments = np.arange(count) / fps if count == at_rate else np.linspace(0, span, count)
     # Looking ahead by just under half the usual gap picks the nearest frame at a constant frame rate, and
     # never a frame after a pause. A tie goes to the earlier frame, however the timestamps were rounded.
-    lead = 0.48 * (min(step, 1 / fps) if count == at_rate else step)
+    lead = LOOK_AHEAD * (min(step, 1 / fps) if count == at_rate else step)
     chosen = np.searchsorted(times, begin + moments + lead, "right") - 1
     chosen[0] = first
     return np.asarray(chosen.clip(first, last), np.int64)

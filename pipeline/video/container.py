@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -45,6 +45,22 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             yield container, stream
         except av.FFmpegError as error:
             raise damaged_error(path, str(error.strerror)) from error
+
+
+@contextmanager
+def open_pipe(name: str, pipe: BinaryIO) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """Like `open_video`, for bytes that can be read only once and in order."""
+    advice = "Send a format that needs no seeking, as `ffmpeg -i INPUT -f matroska -` does."
+    try:
+        with av.open(pipe, "r", container_options=_OPTIONS, **_IGNORE_BAD_TAGS) as container:
+            yield container, _main_stream(name, container)
+    except av.FFmpegError as error:
+        raise VideoError(f"{name} cannot be read as a video ({error.strerror}). {advice}") from error
+
+
+def frame_seconds(stream: VideoStream) -> float:
+    """Return the time from one frame to the next, at the rate that the header states."""
+    return 1 / float(stream.guessed_rate or 25)
 
 
 def damaged_error(path: str, evidence: str) -> VideoError:

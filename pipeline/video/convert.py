@@ -39,3 +39,15 @@ class FrameConverter:
             ) from error
         picture = rgb.to_ndarray().astype(np.uint8, copy=False)
         return (picture.swapaxes(0, 1) if self._transpose else picture)[:: self._y_step, :: self._x_step]
+
+
+def is_nearly_black(frame: av.VideoFrame, pictures: Pixels) -> bool:
+    """Whether the video of `frame` has 16-bit pixels, and its converted `pictures` use only the low bits."""
+    return frame.format.components[0].bits == 16 and bool(np.percentile(pictures, 99.9) <= 16)
+
+
+def nearly_black_error(name: str) -> VideoError:
+    return VideoError(
+        f"{name} has 16-bit pixels but uses at most 12 bits, so it is nearly black. Export "
+        "it as a folder of 16-bit PNG frames, which are scaled by the bits in use."
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip, ProgressCallback, past_the_end_error
-from fsar.pipeline.video.container import open_video, stated_duration
+from fsar.pipeline.video.container import frame_seconds, open_video, stated_duration
 from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
 from fsar.pipeline.video.seeking import expected_times, frames_around
 from fsar.pipeline.video.with_decord import decode_with_decord
@@ -47,13 +47,13 @@ def decode(
     require_decoder(decoder)
     if not 0 < fps < math.inf:
         raise UsageError(f"The tracking rate must be above 0 frames a second, not {fps}.")
-    with _reading(source) as is_folder:
+    with reading(source) as is_folder:
         return (decode_folder if is_folder else DECODERS[decoder])(source, fps, frames, progress)
 
 
 def duration(source: Source, *, progress: ProgressCallback = lambda: None) -> float:
     """Return the seconds from the source's start to its end, or to the end of the video's last frame."""
-    with _reading(source) as is_folder:
+    with reading(source) as is_folder:
         total = folder_duration(source.path) if is_folder else _file_duration(source.path, progress)
     start, end = source.interval
     if start >= total:
@@ -64,13 +64,13 @@ def duration(source: Source, *, progress: ProgressCallback = lambda: None) -> fl
 def _file_duration(path: str, progress: ProgressCallback) -> float:
     """Find the end of the last frame. The header's duration may include audio, or be missing."""
     with open_video(path) as (container, stream):
-        stated, step = stated_duration(container, stream), 1 / float(stream.guessed_rate or 25)
+        stated, step = stated_duration(container, stream), frame_seconds(stream)
     expected = expected_times(Source(path, max(stated - 1, 0.0)), progress)[-1]
     return max(time for time, _ in frames_around(Source(path, float(expected)), progress)) + step
 
 
 @contextmanager
-def _reading(source: Source) -> Iterator[bool]:
+def reading(source: Source) -> Iterator[bool]:
     """Check the source, yield whether it is a folder, and turn an `OSError` into a `VideoError`."""
     start, end = source.interval
     if not 0 <= start < end:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,15 @@ from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from fsar.errors import VideoError
-from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, check_size, choose_frames, scaled_size
+from fsar.pipeline.video.clip import (
+    DecodedClip,
+    PendingFrame,
+    Pixels,
+    ProgressCallback,
+    check_size,
+    choose_frames,
+    scaled_size,
+)
 from fsar.pipeline.video.files import (
     IMAGE_EXTENSIONS,
     NUMBER,
@@ -40,7 +48,7 @@ def frame_files(folder: str) -> tuple[Path, ...]:
     return _frame_files(Path(folder).absolute(), Path(folder).stat().st_ctime_ns)
 
 
-@lru_cache(maxsize=1)  # A timeline calls this once for each window.
+@lru_cache(maxsize=1)  # Many clips may be cut from one folder.
 def _frame_files(folder: Path, _changed: int) -> tuple[Path, ...]:
     names = [path.name for path in folder.iterdir() if not is_system_file(path.name)]
     if videos := [name for name in names if extension(name) in VIDEO_EXTENSIONS]:
@@ -99,10 +107,21 @@ def decode_folder(source: Source, fps: float, cached: int, progress: ProgressCal
     width, height = scaled_size(*size)
     frames = np.empty((len(chosen), height, width, 3), np.uint8)
     for index in np.unique(chosen):
-        image = _read(files, index, (width, height)).convert("RGB")
-        frames[chosen == index] = np.asarray(image.resize((width, height), Image.Resampling.BOX))
+        frames[chosen == index] = _picture(files, index, (width, height))
         progress()
     return DecodedClip.of(frames, times[chosen], size, cached)
+
+
+def folder_frames(source: Source) -> tuple[Iterator[PendingFrame], float]:
+    """Return the frames from the source's start on, which are read only if needed, and their rate."""
+    files, rate = frame_files(source.path), _rate(source.path, needed=True)
+    size, first = scaled_size(*_read(files, 0).size), min(int((source.start or 0) * rate), len(files) - 1)
+    indices = range(first, len(files))
+    return (PendingFrame(i / rate, (i + 1) / rate, partial(_picture, files, i, size)) for i in indices), rate
+
+
+def _picture(files: tuple[Path, ...], index: int, size: tuple[int, int]) -> Pixels:
+    return np.asarray(_read(files, index, size).convert("RGB").resize(size, Image.Resampling.BOX))
 
 
 def _read(files: tuple[Path, ...], index: int, at_least: tuple[int, int] | None = None) -> Image.Image:

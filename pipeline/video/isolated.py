@@ -10,16 +10,17 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip
 from fsar.pipeline.video.decode import decode, duration, require_decoder
+from fsar.pipeline.video.sampling import PIPE, PIPE_NAME, Sample, sample_pipe, sample_video
 from fsar.stores.listing import Source
 
 _STARTUP_SECONDS = 300.0
@@ -27,9 +28,12 @@ _STARTUP_SECONDS = 300.0
 _T = TypeVar("_T")
 
 
+class DecoderError(VideoError):
+    """The decoding process hung or died. The frames that it gave before are valid."""
+
+
 class IsolatedDecoder:
-    """Runs `decode` and `duration` in a long-lived child. One thread decodes with it, and any thread may
-    close it.
+    """Decodes in a long-lived child. One thread decodes with it, and any thread may close it.
 
     `timeout` is the number of seconds that a video may go without progress, so it also suits long videos.
     """
@@ -49,29 +53,46 @@ class IsolatedDecoder:
     def duration(self, source: Source) -> float:
         return self._ask(duration, source)
 
+    def sample(self, source: Source, rate: float) -> Generator[Sample]:
+        """Decode from the source's start on, and yield `rate` frames a second. `PIPE` is standard input."""
+        is_pipe = source.path == PIPE
+        source = Source(PIPE_NAME) if is_pipe else _absolute(source)
+        with self._guarded(source, is_pipe) as child:
+            child.ask(partial(sample_pipe if is_pipe else sample_video, rate=rate), source, self._timeout)
+            while isinstance(reply := child.reply(), Sample):
+                yield reply
+        if isinstance(reply, FsarError):
+            raise reply
+
     def _ask(self, read: Callable[..., _T], source: Source) -> _T:
-        source = replace(source, path=str(Path(source.path).absolute()))  # the child does not follow chdir
-        if self._child is not None and self._child.process.poll() is not None:
-            self.close()  # The child died between two videos, so this video is not the cause.
-        child = self._child = self._child or _Child(heartbeat=min(self._timeout / 10, 1.0))
+        with self._guarded(source := _absolute(source)) as child:
+            child.ask(read, source, self._timeout)
+            reply: _T | FsarError = child.reply()
+        if isinstance(reply, FsarError):
+            raise reply
+        return reply
+
+    @contextmanager
+    def _guarded(self, source: Source, is_pipe: bool = False) -> Iterator["_Child"]:
+        """Yield a running child. If it hangs or crashes in the block, stop it and raise `DecoderError`."""
+        if self._child is not None and (is_pipe or self._child.process.poll() is not None):
+            self.close()  # A child that died between two videos did not die of this video.
+        child = self._child = self._child or _Child(min(self._timeout / 10, 1.0), is_pipe)
         try:
-            reply = child.ask(read, source, self._timeout)
+            yield child
         except TimeoutError:
             self.close()
-            raise VideoError(
+            raise DecoderError(
                 f"{source.path} hung the decoder: no progress for {self._timeout:g} s. Replace or remove it."
             ) from None
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
-            raise VideoError(
+            raise DecoderError(
                 f"{source.path} crashed the decoder ({child.ending()}). Replace or remove it."
             ) from None
         except BaseException:
             self.close()  # Otherwise the next video would receive this video's frames.
             raise
-        if isinstance(reply, FsarError):
-            raise reply
-        return reply
 
     def close(self) -> None:
         child, self._child = self._child, None
@@ -85,8 +106,12 @@ class IsolatedDecoder:
         self.close()
 
 
+def _absolute(source: Source) -> Source:
+    return replace(source, path=str(Path(source.path).absolute()))  # the child does not follow chdir
+
+
 class _Child:
-    def __init__(self, heartbeat: float) -> None:
+    def __init__(self, heartbeat: float, reads_input: bool) -> None:
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
         self._ready = False
@@ -95,18 +120,20 @@ class _Child:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "fsar.pipeline.video.child", *arguments],
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                stdin=None if reads_input else subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # so that the terminal's Ctrl-C does not reach it
             )
 
-    def ask(self, read: Callable[..., _T], source: Source, timeout: float) -> _T | FsarError:
+    def ask(self, read: Callable[..., object], source: Source, timeout: float) -> None:
         if not self._ready:
             self._await_start()
         self._socket.settimeout(timeout)
         self._socket.sendall(pickle.dumps((read, source)))
-        reply: _T | FsarError | None = None
+
+    def reply(self) -> Any:
+        reply = None
         while reply is None:  # None is a heartbeat.
             reply = pickle.load(self._replies)
         return reply

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fsar.errors import VideoError
 from fsar.pipeline.video.clip import DecodedClip, ProgressCallback, Seconds, choose_frames
-from fsar.pipeline.video.convert import FrameConverter
+from fsar.pipeline.video.convert import FrameConverter, is_nearly_black, nearly_black_error
 from fsar.pipeline.video.seeking import expected_times, frames_around
 from fsar.stores.listing import Source
 
@@ -40,9 +39,6 @@ def _read(
                 np.empty((len(wanted), *convert.shape), np.uint8), wanted, convert.size, cached
             )
         clip.frames[wanted == time] = convert(frame)
-    if clip is not None and frame.format.components[0].bits == 16 and np.percentile(clip.frames, 99.9) <= 16:
-        raise VideoError(
-            f"{source.path} has 16-bit pixels but uses at most 12 bits, so it is nearly black. Export "
-            "it as a folder of 16-bit PNG frames, which are scaled by the bits in use."
-        )
+    if clip is not None and is_nearly_black(frame, clip.frames):
+        raise nearly_black_error(source.path)
     return clip, np.array(times)
