@@ -1,12 +1,11 @@
 """Time the released Trokens code from its checkout. This imports no fsar, so the peer's Python can run it."""
 
 import csv
-import os
 import runpy
 import sys
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -16,6 +15,7 @@ from torch import Tensor
 from transformers import Dinov2Model
 
 from benchmarks.speed.workload import Workload
+from benchmarks.trokens_checkout import build_model, import_tool, read_config
 
 
 class HubDino(torch.nn.Module):
@@ -85,21 +85,12 @@ def extract(load: Workload, checkout: str, dino: str, data: str, weights: str) -
 
 def step_and_episode(load: Workload, checkout: str, dino: str) -> dict[str, float]:
     """Run its training and test loops, with its HMDB51 settings and the model that its README chooses."""
-    sys.path[:0] = [checkout, str(Path(checkout, "tools"))]
-    sys.modules["wandb"], os.environ["TORCH_HOME"] = ModuleType("wandb"), load.scratch
-    training, testing = import_module("train_few_shot"), import_module("test_few_shot")
-    config = import_module("trokens.config.defaults").get_cfg()
-    config.merge_from_file(str(Path(checkout, "configs", "trokens", "hmdb.yaml")))
+    training, testing = import_tool(checkout, "train_few_shot"), import_tool(checkout, "test_few_shot")
+    config = read_config(checkout, width=load.width, points=load.points)
     config.NUM_GPUS, config.OUTPUT_DIR = int(load.device == "cuda"), str(load.new_folder())
     config.TRAIN.MIXED_PRECISION &= load.device == "cuda"
-    config.POINT_INFO.NUM_POINTS_TO_SAMPLE = load.points
-    config.MODEL.FEAT_EXTRACTOR = "dino"
-    config.MODEL.DINO_CONFIG = {768: "dinov2_vitb14", 384: "dinov2_vits14"}[load.width]
-    config.MODEL.MOTION_MODULE.USE_CROSS_MOTION_MODULE = True
-    config.MODEL.MOTION_MODULE.USE_HOD_MOTION_MODULE = True
     config["wandb"], config["csv_dump_name"] = SimpleNamespace(log=lambda _: None), "confusion.csv"
-    with patch("torch.hub.load", lambda *_, **__: HubDino(dino, load.device)):
-        model = training.build_model(config)
+    model = build_model(config, HubDino(dino, load.device))
     optimizer = training.optim.construct_optimizer(model, config)
     scaler = torch.amp.GradScaler("cuda", enabled=config.TRAIN.MIXED_PRECISION)
 

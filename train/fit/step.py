@@ -27,12 +27,18 @@ class PassTooLargeError(MemoryError):
 
 def rate_factor(step: int, steps: int, settings: TrainSettings) -> float:
     """The factor of the learning rates in update `step`, counted from 0, of `steps`."""
-    done = step / steps
+    epochs = settings.rate_epochs or steps
+    done = step * epochs // steps / epochs
     if done < settings.warmup:
         return settings.warmup_start + (1 - settings.warmup_start) * done / settings.warmup
     if settings.schedule == "steps":
         return 0.1 ** sum(done >= milestone for milestone in settings.milestones)
     return (1 + math.cos(math.pi * (done - settings.warmup) / (1 - settings.warmup))) / 2
+
+
+def weight_decay_of(name: str, parameter: Tensor, settings: TrainSettings) -> float:
+    decays = parameter.ndim > 1 or (settings.decay_biases and not name.endswith(".token"))
+    return settings.weight_decay if decays else 0.0
 
 
 def head_state(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -59,9 +65,9 @@ class Stepper:
         self._parameters = {name: each for name, each in head.named_parameters() if each.requires_grad}
         pretrained = set(head.pretrained_parameters())
         groups: dict[tuple[float, float], list[Tensor]] = {}
-        for each in self._parameters.values():
+        for name, each in self._parameters.items():
             rate = settings.clip_rate if each in pretrained else settings.rate
-            groups.setdefault((rate, settings.weight_decay if each.ndim > 1 else 0.0), []).append(each)
+            groups.setdefault((rate, weight_decay_of(name, each, settings)), []).append(each)
         self.optimizer = (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(
             [
                 {"params": params, "peak": rate, "weight_decay": decay}

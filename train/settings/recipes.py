@@ -15,17 +15,24 @@ def _trokens(epoch: int) -> dict[str, Any]:
         "optimizer": "adamw",
         "rate": 1e-4,
         "weight_decay": 0.5,
+        "decay_biases": True,
         "warmup": 5 / 50,
         "warmup_start": 1e-6 / 1e-4,
         "schedule": "steps",
         "milestones": (20 / 50, 40 / 50),
+        "rate_epochs": 50,
         "max_grad_norm": None,
         "validations": 50,
     }
 
 
 def _clip_fsar(
-    weight: float, rate: float, warmup: int, iterations: int, drops: tuple[int, int] = (2, 3)
+    weight: float,
+    first_rate: float,
+    rate: float,
+    warmup: int,
+    iterations: int,
+    drops: tuple[int, int] = (2, 3),
 ) -> dict[str, Any]:
     """The released recipe. Its iteration is one episode on each of four GPUs, and four make an update."""
     return {
@@ -40,7 +47,7 @@ def _clip_fsar(
         "clip_rate": rate,
         "weight_decay": 5e-5,
         "warmup": warmup / iterations,
-        "warmup_start": 1e-6 / rate,
+        "warmup_start": first_rate / rate,
         "schedule": "steps",
         "milestones": tuple(drop * warmup / iterations for drop in drops),
         "max_grad_norm": None,
@@ -57,11 +64,11 @@ _TROKENS = {
     "finegym": _trokens(200),
 }
 _CLIP_FSAR = {
-    "hmdb51": _clip_fsar(1.2, 1e-5, 700, 5_000),
-    "ucf101": _clip_fsar(1.5, 2e-6, 600, 3_000),
-    "kinetics": _clip_fsar(1.5, 1e-5, 250, 5_000, drops=(3, 5)),
-    "ssv2-small": _clip_fsar(3.0, 5e-5, 2_000, 30_000),
-    "ssv2": _clip_fsar(3.0, 5e-5, 4_000, 30_000),
+    "hmdb51": _clip_fsar(1.2, 1e-6, 1e-5, 700, 5_000),
+    "ucf101": _clip_fsar(1.5, 1e-7, 2e-6, 600, 3_000),
+    "kinetics": _clip_fsar(1.5, 5e-6, 1e-5, 250, 5_000, drops=(3, 5)) | {"weight_decay": 5e-4},
+    "ssv2-small": _clip_fsar(3.0, 2e-5, 5e-5, 2_000, 30_000),
+    "ssv2": _clip_fsar(3.0, 1e-5, 5e-5, 4_000, 30_000),
 }
 # MVP-Shot gives no recipe beyond Adam with steps. It builds on CLIP-FSAR, but has the episode's loss alone.
 _MVP_SHOT = {benchmark: values | {"text_loss": 0.0} for benchmark, values in _CLIP_FSAR.items()}

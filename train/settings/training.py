@@ -30,12 +30,16 @@ class TrainSettings(CheckedSettings):
     clip_rate: Annotated[float, Range(0)] = 1e-5
     """The learning rate of CLIP's own blocks, where they are tuned. It can also be given as `clip_lr`."""
     weight_decay: Annotated[float, Range(0)] = 0.05
+    decay_biases: bool = False
+    """Biases and norms decay too, as in Trokens' code. A class token never does."""
     warmup: Annotated[float, Range(0, 1)] = 0.1
     """The fraction of the steps over which the learning rate rises from `warmup_start` times its value."""
     warmup_start: Annotated[float, Range(0, 1)] = 0.01
     schedule: Literal["cosine", "steps"] = "cosine"
     milestones: tuple[float, ...] = (0.4, 0.8)
     """The fractions of the steps at which the schedule `steps` divides the learning rate by 10."""
+    rate_epochs: Annotated[int | None, Range(1)] = None
+    """Divide a run of fixed length into this many epochs, and change the rate only between them."""
     max_grad_norm: Annotated[float | None, Range(1e-6)] = 1.0
     use_views: bool = True
     """Sample among the cache's augmented views, if it has any."""

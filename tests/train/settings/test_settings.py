@@ -123,7 +123,7 @@ def test_the_recipes_rates_are_the_released_ones():
         return [training.rate * rate_factor(step, training.steps, training) for step in steps]
 
     epochs = [0, 2.5, 5, 19.9, 20, 40]  # of 200 episodes
-    expected = [1e-6, 5.05e-5, 1e-4, 1e-4, 1e-5, 1e-6]
+    expected = [1e-6, 4.06e-5, 1e-4, 1e-4, 1e-5, 1e-6]
     assert rates("trokens/hmdb51", *(200 * epoch for epoch in epochs)) == pytest.approx(expected)
     iterations = [700, 1396, 1400, 2100]  # four to an update
     assert rates("clip-fsar/hmdb51", *(i // 4 for i in iterations)) == pytest.approx([1e-5, 1e-5, 1e-6, 1e-7])

@@ -1,0 +1,1 @@
+"""Compare the heads and their training with the released code of Trokens and CLIP-FSAR."""
