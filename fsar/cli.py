@@ -6,6 +6,7 @@ from fsar.jobs.commands.demo import demo_command
 from fsar.jobs.commands.drop import drop_command
 from fsar.jobs.commands.evaluate import compare, evaluate
 from fsar.jobs.commands.extract import extract_command
+from fsar.jobs.commands.fit import fit_command
 from fsar.jobs.commands.info import info_command
 from fsar.jobs.commands.predict import predict_command
 from fsar.jobs.commands.report import report_command
@@ -24,6 +25,7 @@ from fsar.jobs.commands.verify import verify_command
         evaluate,
         compare,
         sweep,
+        fit_command,
         predict_command,
         info_command,
         verify_command,

@@ -23,13 +23,23 @@ _SEARCHED_BYTES = 2**16
 def write_output(target: Path, content: bytes) -> None:
     """Write `content`, which must contain `MARK`, atomically. A symbolic link is followed."""
     require_replaceable(target)
-    mark = (_PREFIX + hashlib.sha256(content).hexdigest()[:_DIGITS]).encode()
-    marked = _swap_mark(content, MARK.encode(), mark)
+    marked = with_checksum(content)
     with replacing(target.resolve()) as draft:
         draft.touch()
         if target.exists():
             shutil.copymode(target, draft)
         draft.write_bytes(marked)
+
+
+def with_checksum(content: bytes) -> bytes:
+    mark = (_PREFIX + hashlib.sha256(content).hexdigest()[:_DIGITS]).encode()
+    return _swap_mark(content, MARK.encode(), mark)
+
+
+def is_unchanged(content: bytes) -> bool:
+    """Whether the content has a mark with the right checksum."""
+    found = _find_mark(content[:_SEARCHED_BYTES], content[-_SEARCHED_BYTES:])
+    return found is not None and with_checksum(_swap_mark(content, found, MARK.encode())) == content
 
 
 def require_replaceable(target: Path) -> None:
@@ -54,11 +64,13 @@ def is_replaceable(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(_SEARCHED_BYTES)
         file.seek(max(path.stat().st_size - _SEARCHED_BYTES, 0))
-        found = _FILLED_MARK.search(start) or _FILLED_MARK.search(file.read())
-    if not found:
-        return False
-    content = _swap_mark(path.read_bytes(), found[0], MARK.encode())
-    return found[0].decode().endswith(hashlib.sha256(content).hexdigest()[:_DIGITS])
+        found = _find_mark(start, file.read())
+    return found is not None and is_unchanged(path.read_bytes())
+
+
+def _find_mark(start: bytes, end: bytes) -> bytes | None:
+    found = _FILLED_MARK.search(start) or _FILLED_MARK.search(end)
+    return found[0] if found else None
 
 
 def _swap_mark(content: bytes, old: bytes, new: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """What `predict`, `fit` and `detect` share: the arguments and flags that say which classifier to use."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,9 +21,20 @@ if TYPE_CHECKING:
 classifier_options = options(
     click.option(
         "--support",
-        required=True,
-        metavar="DIR",
-        help="A folder with one subfolder of example clips for each class.",
+        multiple=True,
+        metavar="DIR|TABLE.csv",
+        help="The examples: a folder with a subfolder of clips for each class, or a table with the columns "
+        "video,start,end,label. It may be repeated.",
+    ),
+    click.option(
+        "--complete",
+        multiple=True,
+        metavar="TABLE.csv",
+        help="Like --support, for a table that labels every action in its videos. The time between its "
+        "ranges gives examples of none.",
+    ),
+    click.option(
+        "--column", multiple=True, metavar="FIELD=HEADING", help="Name a table's column, as in `extract csv`."
     ),
     click.option("--text/--no-text", default=True, help="Use the class names, or vision alone."),
     click.option(
@@ -64,17 +76,44 @@ class Failures(list[VideoError]):
             raise FsarError(f"{len(self)} clip(s) failed, for the reasons above, and were left out.")
 
 
-def fitted_classifier(source: Path | None, failures: Failures, *, support: str, **flags: Any) -> "Classifier":
+def fitted_classifier(
+    source: Path | None,
+    failures: Failures,
+    *,
+    support: Sequence[str],
+    complete: Sequence[str],
+    column: Sequence[str],
+    **flags: Any,
+) -> "Classifier":
     """Make the classifier of `source_and_videos` and of the values of `classifier_options`."""
     from fsar.jobs.predict.support import find_support
 
-    clips = find_support(support)  # first, since importing torch is slow
+    # Check the arguments first, since importing torch is slow.
+    is_saved = source is not None and is_model(source)
+    if is_saved and (support or complete or column or flags.pop("preset") or not flags.pop("text")):
+        raise UsageError(
+            f"{source} is fitted already, so leave out --support, --complete, --column, --preset and "
+            "--no-text. To change it, run `fsar fit` again."
+        )
+    if not (is_saved or support or complete):
+        raise UsageError("There are no examples. Give --support DIR or --support TABLE.csv.")
+    listing = None if is_saved else find_support(*support, complete=complete, column=column)
 
     from fsar.hardware import keep_freed_memory
     from fsar.jobs.predict.classifier import Classifier
 
     keep_freed_memory()
-    return Classifier(source, progress=True, **flags).fit_clips(clips, failures)
+    if listing is None:
+        return Classifier.load(str(source), progress=True, **flags)
+    return Classifier(source, progress=True, **flags).fit_listing(listing, failures)
+
+
+def is_model(path: Path) -> bool:
+    return path.suffix.lower() == ".fsar" and not path.is_dir()
+
+
+def _is_run(path: Path) -> bool:
+    return os.path.isfile(path / "run.json")  # noqa: PTH113  (Path raises on a name that is too long)
 
 
 def _is_system_path(path: str) -> bool:
@@ -84,17 +123,18 @@ def _is_system_path(path: str) -> bool:
 
 
 def source_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:
-    """The first path is a run unless it looks like a video, so that a mistyped run is never ignored."""
+    """The first path is a run or a model unless it looks like a video, so a mistyped one is never ignored."""
     paths = [path for path in paths if not _is_system_path(path)] or paths
     refuse_url(paths[0])
     first = Path(paths[0]).expanduser()
-    if (first / "run.json").is_file():
-        if len(paths) == 1:
-            raise UsageError(f"{first} is a run. Name the videos to label after it.")
+    for index, path in enumerate(Path(each).expanduser() for each in paths):
+        kind = "a saved classifier" if is_model(path) else "a run" if _is_run(path) else None
+        if kind and index:
+            raise UsageError(f"{path} is {kind}. Name only one, before the videos.")
+        if kind and len(paths) == 1:
+            raise UsageError(f"{first} is {kind}. Name the videos to label after it.")
+    if is_model(first) or _is_run(first):
         return first, paths[1:]
-    for path in paths[1:]:
-        if Path(path, "run.json").is_file():
-            raise UsageError(f"{path} is a run. Name only one, before the videos.")
     if first.is_dir():
         is_video = any(extension(each.name) in IMAGE_EXTENSIONS for each in first.iterdir())
         problem = "is neither a run nor a folder of frames"
@@ -106,7 +146,7 @@ def source_and_videos(paths: list[str]) -> tuple[Path | None, list[str]]:
         problem = "does not exist"
     if not is_video:
         raise FsarError(
-            f"{first} {problem}. Name first a folder that `fsar train` made, or only videos; for all the "
-            "videos of a folder, write FOLDER/*."
+            f"{first} {problem}. Name first a folder that `fsar train` made, a .fsar file that `fsar fit` "
+            "made, or only videos; for all the videos of a folder, write FOLDER/*."
         )
     return None, paths

@@ -12,13 +12,14 @@ from fsar.jobs.commands.classifier_options import (
     TakesDashedFiles,
     classifier_options,
     fitted_classifier,
+    is_model,
     source_and_videos,
 )
 from fsar.terminal import printable
 
 
 @click.command("predict", cls=TakesDashedFiles)
-@click.argument("paths", nargs=-1, required=True, metavar="[RUN] VIDEO...")
+@click.argument("paths", nargs=-1, required=True, metavar="[RUN|MODEL.fsar] VIDEO...")
 @classifier_options
 @click.option(
     "--window", type=float, metavar="SECONDS", help="Label each window of this length, to give a timeline."
@@ -26,6 +27,7 @@ from fsar.terminal import printable
 @click.option(
     "--stride", type=float, metavar="SECONDS", help="The step between windows.  [default: half a window]"
 )
+@click.option("--always-label", is_flag=True, help="Give the most likely class, even where none fits.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV alone on standard output.")
 @json_option
 def predict_command(
@@ -38,8 +40,8 @@ def predict_command(
 ) -> None:
     """Label videos from a few examples of each class.
 
-    RUN is a folder that `fsar train` made; without one, the untrained `fused` is used. A VIDEO is a file or a
-    folder of frames.
+    MODEL.fsar is a file that `fsar fit` made. Otherwise give --support. RUN is a folder that `fsar train`
+    made; without one, the untrained `fused` is used. A VIDEO is a file or a folder of frames.
     """
     from fsar.jobs.predict import output
     from fsar.jobs.predict.windows import Windows
@@ -51,7 +53,7 @@ def predict_command(
     source, videos = source_and_videos(paths)
     failures = Failures()
     classifier = fitted_classifier(source, failures, **flags)
-    leave_one_out = printable(str(classifier.leave_one_out()))
+    leave_one_out = None if source and is_model(source) else printable(str(classifier.leave_one_out()))
     predictions = [
         replace(each, video=click.format_filename(each.video))
         for each in classifier.predict(videos, window=window, stride=stride, on_error=failures)
@@ -62,5 +64,6 @@ def predict_command(
         click.echo(output.as_csv(predictions, classifier.classes, timeline=timeline), nl=False)
     elif predictions:
         click.echo(output.as_table(predictions, timeline=timeline))
-    click.echo(leave_one_out, err=as_json or as_csv)
+    if leave_one_out:
+        click.echo(leave_one_out, err=as_json or as_csv)
     failures.raise_if_any()

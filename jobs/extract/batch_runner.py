@@ -19,6 +19,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from fsar.errors import VideoError
 from fsar.hardware import out_of_memory, release_memory
+from fsar.jobs.predict.clips import FrameArray
 from fsar.pipeline.extractor import Arrays, DecodedRequest, Extractor
 from fsar.pipeline.threads import thread_counts_borrowed, use_threads
 from fsar.pipeline.video.isolated import IsolatedDecoder
@@ -143,7 +144,10 @@ class BatchRunner:
     def _decode(self, request: VideoRequest) -> DecodedRequest | VideoError:
         self._stop_if_closed()
         try:
-            return DecodedRequest(clip=self._thread_state.decoder.decode(request.source), **vars(request))
+            source, spec = request.source, self._extractor.spec
+            if isinstance(source, FrameArray):
+                return DecodedRequest(clip=source.decode(spec.fps, spec.settings.frames), **vars(request))
+            return DecodedRequest(clip=self._thread_state.decoder.decode(source), **vars(request))
         except VideoError as error:
             return error
 

@@ -1,32 +1,41 @@
 """The classifier behind `fsar predict`."""
 
+import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from fsar.code_hash import code_hash
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.extract.batch_runner import VideoFeatures
+from fsar.jobs.predict import model_file
+from fsar.jobs.predict.clips import Clips, FrameArray, PathLike, Paths, path_list, sources_of
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor, batched
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
+from fsar.jobs.predict.ranges import Example, examples_of
 from fsar.jobs.predict.results import LeaveOneOut, Prediction, Scores
-from fsar.jobs.predict.support import PathLike, Paths, find_support, path_list
+from fsar.jobs.predict.scorer import Scorer, embed
+from fsar.jobs.predict.support import NONE, Support, SupportListing, find_support
 from fsar.jobs.predict.support_set import SupportSet
+from fsar.jobs.predict.weight_paths import known_paths, remember_paths, without_paths
 from fsar.jobs.predict.windows import Windows
-from fsar.pipeline.datasets import words
+from fsar.outputs import require_writable, with_checksum, write_output
 from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
 from fsar.stores.groups import recordings
-from fsar.stores.listing import Source, Video
+from fsar.stores.listing import Source
 from fsar.stores.manifest import Row
 from fsar.train.data.layer_choice import kind_of
 from fsar.train.data.near_copies import mean_embeddings, near_copies
+from fsar.train.heads.base import Embedding, Inputs
 from fsar.train.heads.clip_zero_shot import ClipZeroShot
 from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings
@@ -47,6 +56,7 @@ class Classifier:
     It uses the head and the feature settings of `run`, or without one the untrained `fused` on `preset`
     (`accurate` unless given). `method` names a head of your own, or one that needs no run. `features` are the
     flags of `fsar extract`, such as `dino="path/to/folder"`. With `text=False` the class names are not used.
+    A video that shows none of the classes gets the label None, unless `always_label` is true.
     """
 
     def __init__(
@@ -56,16 +66,12 @@ class Classifier:
         method: MethodChoice | None = None,
         preset: str | None = None,
         text: bool = True,
+        always_label: bool = False,
         device: str | None = None,
         progress: bool = False,
         **features: Any,
     ) -> None:
-        for key in features:
-            check_name(key, set(field_names(FeatureSettings)) - {"tracks_from", "views"}, "a feature setting")
-        changes = {key: value for key, value in features.items() if value not in (None, ())}
-        self._text, self.reporter = text, Reporter(progress)
-        self._machine = Machine.pick(MachineSettings(device=device or "auto"))
-        self._support_set: SupportSet | None = None
+        changes = self._set_up(features, text, always_label, device, progress)
         run = None if run is None else open_run(run if isinstance(run, Run) else Path(run), method)
         if run is None:
             settings = resolve({} if method is None else {"method": method})
@@ -76,14 +82,71 @@ class Classifier:
             reads = settings.head_class.reads(settings.head)
             spec = FeatureSpec(settings=FeatureSettings.preset(preset or "accurate", **changes))
             self.features = VideoFeatureExtractor(spec, map(kind_of, reads), self._machine.device)
-            self._head = new_head(settings, self.features.inputs(reads), self._machine)
+            self._method, self._inputs = settings.method, self.features.inputs(reads)
+            self._head = new_head(settings, self._inputs, self._machine)
             return
         if preset is not None:
             raise UsageError(f"The run {run.path} has its own feature settings. Leave out --preset.")
-        self._head = run.head(self._machine.device)
+        self._head, self._method, self._inputs = run.head(self._machine.device), run.method, run.inputs
         self.features = VideoFeatureExtractor.of_run(run, changes, self._machine.device)
         if not run.finished:
             self.reporter.say(f"{run.path} is unfinished; its best weights so far are used.")
+
+    def _set_up(
+        self, features: Mapping[str, Any], text: bool, always_label: bool, device: str | None, progress: bool
+    ) -> dict[str, Any]:
+        """Keep the options, and return the feature settings that are given."""
+        for key in features:
+            check_name(key, set(field_names(FeatureSettings)) - {"tracks_from", "views"}, "a feature setting")
+        self._text, self.always_label, self.reporter = text, always_label, Reporter(progress)
+        self._machine = Machine.pick(MachineSettings(device=device or "auto"))
+        self._scorer: Scorer | None = None
+        self._support_set: SupportSet | None = None
+        self.durations: list[float] = []
+        """The length of each example of a class in seconds, where it is known."""
+        return {key: value for key, value in features.items() if value not in (None, ())}
+
+    @classmethod
+    def load(cls, path: PathLike, **options: Any) -> Self:
+        """Open a file that `save` or `fsar fit` wrote. The options are those of `from_bytes`."""
+        file = Path(path).expanduser()
+        if not file.is_file():
+            raise FsarError(f"There is no file {file}. Name one that `fsar fit` wrote.")
+        return cls.from_bytes(file.read_bytes(), file, **options)
+
+    @classmethod
+    def from_bytes(
+        cls,
+        content: bytes,
+        name: object = "The classifier",
+        *,
+        method: MethodChoice | None = None,
+        always_label: bool = False,
+        device: str | None = None,
+        progress: bool = False,
+        **features: Any,
+    ) -> Self:
+        """`method` names a head of your own. `features` name local weights and your own encoders."""
+        self = cls.__new__(cls)
+        changes = self._set_up(features, True, always_label, device, progress)
+        saved, self._scorer = model_file.unpack(content, name, method, self._machine)
+        self.features = VideoFeatureExtractor.of_layers(
+            saved.layers, known_paths(saved.layers, changes, name), self._machine.device, name, "fitted with"
+        )
+        self._head, self._method, self.durations = self._scorer.head, saved.method, saved.durations
+        self._inputs = Inputs(shapes=saved.shapes, layers=saved.layers, train_classes=saved.train_classes)
+        return self
+
+    def save(self, path: PathLike) -> None:
+        """Write one file that works without the examples and the run. It holds no frames and no paths."""
+        require_writable(file := Path(path).expanduser())
+        write_output(file, self._content())
+        remember_paths(self.features.records)
+
+    def to_bytes(self) -> bytes:
+        """The content of the file that `save` writes."""
+        remember_paths(self.features.records)
+        return with_checksum(self._content())
 
     @property
     def classes(self) -> list[str]:
@@ -91,119 +154,157 @@ class Classifier:
         return list(self._fitted.classes)
 
     @property
-    def durations(self) -> list[float]:
-        """The length of each example in seconds."""
-        return list(self._durations)
-
-    @property
     def digest(self) -> str:
         """A hash of all that the scores depend on."""
-        return self._fitted.digest(self.features.records)
+        return hashlib.sha256(self._content() + bytes(self.always_label)).hexdigest()
+
+    @property
+    def embedding_digest(self) -> str:
+        """A hash of all that `embed` depends on. The examples are no part of it."""
+        notes = self._head_notes() | {"layers": without_paths(self.features.records)}
+        return hashlib.sha256(model_file.pack_tensors(self._head.state_dict(), notes)).hexdigest()
+
+    def embed(self, clips: Sequence[VideoFeatures]) -> Embedding:
+        """Reduce the features of Q clips, computed as `self.features` does, to small tensors (Q, ...)."""
+        return embed(self._head.eval(), self._machine, clips)[1]
+
+    def score_embedded(self, queries: Embedding) -> Scores:
+        return self._fitted.score(queries, always_label=self.always_label)
 
     def score(self, clips: Sequence[VideoFeatures]) -> Scores:
-        """Score clips whose features are already computed, by `self.features` or in the same way."""
-        return self._fitted.score(clips)
+        return self.score_embedded(self.embed(clips))
 
-    def fit(self, support: PathLike | Mapping[str, Paths], *, on_error: OnError | None = None) -> Self:
-        """Embed the examples: a folder with a subfolder for each class, or a dict of each class's clips.
+    def fit(
+        self,
+        support: Support | None = None,
+        *more: Support,
+        complete: Paths = (),
+        fps: float | None = None,
+        on_error: OnError | None = None,
+    ) -> Self:
+        """Embed the examples. Each support is a folder of class folders, a CSV table, or a dict of clips.
 
-        A clip is a video or a folder of frames. One that cannot be read raises `VideoError`. If
+        A clip is a path, (path, start, end) in seconds, or a uint8 RGB array (frames, height, width, 3) at
+        `fps` frames a second. The class `none` holds examples of none of the classes, and so does the
+        unlabelled time in the `complete` tables. A clip that cannot be read raises `VideoError`. If
         `on_error` is given, it is called with the error instead, and the clip is left out.
         """
-        return self.fit_clips(find_support(support), on_error)
+        supports = more if support is None else (support, *more)
+        tables = path_list(complete)
+        return self.fit_listing(find_support(*supports, complete=tables, fps=fps), on_error)
 
-    def fit_clips(self, clips: Sequence[Video], on_error: OnError | None) -> Self:
+    def fit_listing(self, listing: SupportListing, on_error: OnError | None) -> Self:
         """Like `fit`, but for clips that `find_support` has already listed."""
-        names, sources = [clip.label for clip in clips], [clip.source for clip in clips]
-        label_of = {name: label for label, name in enumerate(dict.fromkeys(names))}
         feature_cache = SupportFeatureCache(self.features)
-        support_set = self._new_support_set(list(label_of), feature_cache)
-        hashes = [feature_cache.content_hash(source) for source in sources]
+        support_set = self._new_support_set(listing.prompts, feature_cache)
+        with IsolatedDecoder(fps=self.features.spec.fps) as decoder:
+            examples = examples_of(listing, lambda video: feature_cache.seconds(video, decoder))
+        label_of = {name: label for label, name in enumerate([*listing.prompts, NONE])}
+        results = feature_cache.extract([each.source for each in examples])
         embeddings = []
-        usable: list[int] = []
-        with self._batches(
-            "Support", feature_cache.extract(sources, hashes), len(sources), on_error
-        ) as batches:
+        usable: list[Example] = []
+        with self._batches("Support", results, len(examples), on_error) as batches:
             for indices, batch in batches:
-                support_set.add(batch, [label_of[names[index]] for index in indices])
+                support_set.add(batch, [label_of[examples[index].clip.label] for index in indices])
                 embeddings += [mean_embeddings(clip) for clip in batch]
-                usable += indices
-        if lost := sorted(label_of.keys() - {names[index] for index in usable}):
+                usable += [examples[index] for index in indices]
+        needed = {*listing.prompts} if len(listing.prompts) > 1 else {*label_of}
+        if lost := sorted(needed - {each.clip.label for each in usable}):
             raise FsarError(
                 f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
             )
-        support_set.finish()
-        self._support_set, self._mean_embeddings = support_set, embeddings
-        self._durations = feature_cache.durations([sources[index] for index in usable])
-        self._support_rows = [
+        rows = [
             Row(
-                id=path,
-                label=label_of[names[index]],
+                id=clip.id,
+                label=label_of[clip.label],
                 split="test",
-                path=path,
-                digest=hashes[index],
-                group=clips[index].group,
+                path=clip.source.path,
+                start=clip.source.start,
+                end=clip.source.end,
+                file_digest=feature_cache.file_hash(clip.source),
+                group=clip.group,
             )
-            for index in usable
-            for path in [sources[index].path]
+            for clip in (each.clip for each in usable)
         ]
+        copies = near_copies(embeddings, [row.label for row in rows])
+        self._scorer = support_set.finish(recordings(rows, also=copies))
+        self._support_set = support_set
+        self._examples = [(x.clip.label, Source(x.source.path, x.source.start, x.source.end)) for x in usable]
+        self.durations = [each.seconds for each in usable if each.seconds and each.clip.label != NONE]
         return self
 
     def predict(
         self,
-        videos: Paths,
+        videos: Clips,
         *,
         window: float | None = None,
         stride: float | None = None,
+        fps: float | None = None,
         on_error: OnError | None = None,
     ) -> list[Prediction]:
-        """Return a prediction for each video in order, or for each window of `window` seconds.
+        """Return a prediction for each clip in order, or for each window of `window` seconds.
 
-        Windows start `stride` seconds apart, by default half a window. `on_error` is as in `fit`.
+        Windows start `stride` seconds apart, by default half a window. The rest is as in `fit`.
         """
-        windows = Windows.given(window, stride)
-        self._fitted  # noqa: B018  (it raises before any video is read)
+        classes, windows = self.classes, Windows.given(window, stride)
         sources: list[Source] = []
         with IsolatedDecoder(fps=self.features.spec.fps) as decoder:
-            for path in path_list(videos):
-                whole = Source(path)
+            for clip in sources_of(videos, fps):
                 try:
-                    sources += windows.cut(path, decoder.duration(whole)) if windows else [whole]
+                    sources += _cut(clip, windows, decoder) if windows else [clip]
                 except VideoError as error:
                     _report(error, on_error)
         predictions = []
         results = self.features.extract(sources, len(sources))
         with self._batches("Predicting", results, len(sources), on_error) as batches:
             for indices, batch in batches:
-                for index, scores in zip(indices, self.score(batch).probabilities, strict=True):
-                    predictions.append(self._prediction(sources[index], scores))
+                predictions += self.score(batch).predictions(classes, [sources[index] for index in indices])
         return predictions
 
     def leave_one_out(self) -> LeaveOneOut:
         """Label each support clip as a classifier fitted without its recording would. No video is read."""
-        support_set, rows = self._fitted, self._support_rows
-        recording_ids = recordings(rows, also=near_copies(self._mean_embeddings, [row.label for row in rows]))
-        left_out = sorted(support_set.leave_one_out(recording_ids), key=lambda pair: pair[0])
-        predictions = [
-            (support_set.classes[rows[clip].label], self._prediction(Source(rows[clip].path), scores))
-            for clip, scores in left_out
-        ]
+        classes, support_set = self.classes, self._support_set
+        if support_set is None:
+            raise UsageError("A saved classifier has no examples to leave out. `fsar fit` prints the figure.")
+        answers: dict[int, Prediction] = {}
+        for clips, scores in support_set.leave_one_out(always_label=self.always_label):
+            found = scores.predictions(classes, [self._examples[clip][1] for clip in clips])
+            answers.update(zip(clips, found, strict=True))
+        tested = {clip: label for clip in sorted(answers) if (label := self._examples[clip][0]) != NONE}
         return LeaveOneOut(
-            predictions=predictions,
-            untested=sorted({*support_set.classes} - {name for name, _ in predictions}),
-            recordings=[recording_ids[clip] for clip, _ in left_out],
+            predictions=[(label, answers[clip]) for clip, label in tested.items()],
+            untested=sorted({*classes} - {*tested.values()}),
+            recordings=[support_set.recordings[clip] for clip in tested],
+            unrelated=[answers[clip] for clip in sorted(answers) if clip not in tested],
         )
 
     @property
-    def _fitted(self) -> SupportSet:
-        if self._support_set is None:
+    def _fitted(self) -> Scorer:
+        if self._scorer is None:
             raise UsageError("This classifier has no examples yet. Call `fit` first.")
-        return self._support_set
+        return self._scorer
 
-    def _new_support_set(self, classes: list[str], feature_cache: SupportFeatureCache) -> SupportSet:
+    def _head_notes(self) -> dict[str, Any]:
+        head = self._head
+        return {"method": self._method, "code": code_hash(type(head)), "settings": asdict(head.settings)}
+
+    def _content(self) -> bytes:
+        description = model_file.Description(
+            classes=self.classes,
+            durations=self.durations,
+            shapes=dict(self._inputs.shapes),
+            train_classes=self._inputs.train_classes,
+            layers=without_paths(self._inputs.layers),
+            none_rule=self._fitted.rule.coefficients,
+            **self._head_notes(),
+        )
+        return model_file.pack(description, self._fitted)
+
+    def _new_support_set(self, prompts: Mapping[str, str], feature_cache: SupportFeatureCache) -> SupportSet:
         """Start an empty support set. The class names are used unless turned off or placeholders."""
+        classes, texts = list(prompts), list(prompts.values())
         reads_names = self._head.uses_class_names
-        use_names = reads_names and self._text and not are_placeholders(classes)
+        use_names = reads_names and self._text and not are_placeholders(texts)
         if isinstance(self._head, ClipZeroShot) and not use_names:
             raise UsageError(
                 "clip-zero-shot uses the class names alone. Name each class after its action and leave out "
@@ -214,14 +315,13 @@ class Classifier:
                 f"Class names such as {classes[0]!r} are not used. Naming each folder after its action, in "
                 "English, usually helps."
             )
-        text = None
-        if use_names or (
-            reads_names and not isinstance(self._head, Fused)
-        ):  # other heads always need prompts
-            text = torch.from_numpy(
-                feature_cache.text([words(name) if use_names else NEUTRAL_PROMPT for name in classes])
-            )
-        return SupportSet(self._head, self._machine, classes, text)
+        text, rule_text = None, {}
+        if use_names or (reads_names and not isinstance(self._head, Fused)):  # other heads need prompts
+            text = torch.from_numpy(feature_cache.text(texts if use_names else [NEUTRAL_PROMPT] * len(texts)))
+        if "frames" in self._head.reads(self._head.settings):
+            rule_text["rival_text"] = feature_cache.rival_text()
+            rule_text |= {"name_text": text[:, 0].float()} if use_names and text is not None else {}
+        return SupportSet(self._head, self._machine, classes, text, rule_text)
 
     @contextmanager
     def _batches(
@@ -241,9 +341,11 @@ class Classifier:
             batches = batched(usable(), _BATCH_SIZE)
             yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
 
-    def _prediction(self, source: Source, probabilities: Tensor) -> Prediction:
-        scores = dict(zip(self._fitted.classes, probabilities.tolist(), strict=True))
-        return Prediction(video=source.path, scores=scores, start=source.start, end=source.end)
+
+def _cut(clip: Source, windows: Windows, decoder: IsolatedDecoder) -> list[Source]:
+    seconds = clip.seconds if isinstance(clip, FrameArray) else decoder.duration(clip)
+    spans = (np.round(np.add(each.interval, clip.interval[0]), 3) for each in windows.cut(clip.path, seconds))
+    return [replace(clip, start=float(start), end=float(end)) for start, end in spans]
 
 
 def _report(error: VideoError, on_error: OnError | None) -> None:

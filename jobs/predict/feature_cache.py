@@ -7,6 +7,7 @@ becomes outdated, and concurrent calls need no lock.
 import hashlib
 import io
 import json
+import math
 import os
 import time
 from collections.abc import Generator, Sequence
@@ -19,11 +20,15 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pooch
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fsar.errors import VideoError
 from fsar.jobs.extract.batch_runner import VideoFeatures
+from fsar.jobs.predict.clips import FrameArray
 from fsar.jobs.predict.features import VideoFeatureExtractor
+from fsar.jobs.predict.none.vectors import rival_names
 from fsar.pipeline.extractor import Arrays
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import say
@@ -47,6 +52,14 @@ class SupportFeatureCache:
 
     def content_hash(self, source: Source) -> str:
         """Hash the clip's bytes, or give "" if it is unreadable. An unchanged file is not read again."""
+        whole = self.file_hash(source)
+        return whole if not whole or source.interval == (0, math.inf) else f"{whole} {source.interval}"
+
+    def file_hash(self, source: Source) -> str:
+        """Hash the whole video that the clip is a part of."""
+        if isinstance(source, FrameArray):
+            return source.digest
+        source = Source(source.path)
         try:
             changed = Path(source.path).stat().st_ctime_ns  # unlike mtime, a copy never preserves ctime
         except OSError:
@@ -58,19 +71,16 @@ class SupportFeatureCache:
             self._put(key, {"digest": np.array(found)})
         return found
 
-    def durations(self, sources: Sequence[Source]) -> list[float]:
-        """Return the clips' lengths in seconds. Folders of frames that state no rate are left out."""
-        lengths = []
-        with IsolatedDecoder(fps=self._features.spec.fps) as decoder:
-            for source in sources:
-                with suppress(VideoError):
-                    lengths.append((source.end or self._length(source.path, decoder)) - (source.start or 0))
-        return lengths
-
-    def _length(self, path: str, decoder: IsolatedDecoder) -> float:
-        key = _file_name(self.content_hash(Source(path)), "seconds")
+    def seconds(self, video: Source, decoder: IsolatedDecoder) -> float | None:
+        """Return a whole video's length, or None if it is unreadable or is a folder that states no rate."""
+        if isinstance(video, FrameArray):
+            return video.seconds
+        key = _file_name(self.content_hash(video), "seconds")
         if (arrays := self._get(key)) is None:
-            self._put(key, arrays := {"seconds": np.array(decoder.duration(Source(path)))})
+            try:
+                self._put(key, arrays := {"seconds": np.array(decoder.duration(video))})
+            except VideoError:
+                return None
         return float(arrays["seconds"])
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
@@ -80,11 +90,17 @@ class SupportFeatureCache:
             self._put(key, arrays := {"text": self._features.text(prompts)})
         return arrays["text"]
 
-    def extract(
-        self, sources: Sequence[Source], hashes: Sequence[str]
-    ) -> Generator[VideoFeatures | VideoError]:
-        """Yield each source's features, given its `content_hash`. The models run only on new clips."""
-        features = self._features
+    def rival_text(self) -> Tensor:
+        """Return the text embeddings (R, D) of the `rival_names`, in float16."""
+        record, names = self._features.records["clip"], rival_names()
+        key = _file_name(record, "rivals", names)
+        if (arrays := self._get(key)) is None:
+            self._put(key, arrays := {"text": self._features.text_in_first_prompt(names)})
+        return torch.from_numpy(arrays["text"])
+
+    def extract(self, sources: Sequence[Source]) -> Generator[VideoFeatures | VideoError]:
+        """Yield each source's features. The models run only on new clips."""
+        features, hashes = self._features, [self.content_hash(source) for source in sources]
         records = {kind: record | {"prompts": None} for kind, record in features.records.items()}
         names = [list(features.spec.arrays(kind)) for kind in records]
         keys = [_file_name(records, names, content) for content in hashes]

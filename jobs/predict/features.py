@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.hardware import pick_precision
 from fsar.jobs.extract.batch_runner import BatchRunner, VideoFeatures, VideoRequest
+from fsar.jobs.predict.weight_paths import Layers
 from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.feature_spec import FeatureSpec, settings_of
-from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
 from fsar.pipeline.video.decode import require_decoder
 from fsar.stores import schema
 from fsar.stores.listing import Source
@@ -55,27 +56,30 @@ class VideoFeatureExtractor:
                 f"The run {run.path} was trained on published tracks, and new videos have none. Train a run "
                 "on a cache extracted without --tracks-from, or leave the run out."
             )
-        recorded = next(iter(run.layers.values()))
-        # Keep float32 if the run used it. Otherwise use the precision that suits this hardware.
-        exact = any(run.layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
+        return cls.of_layers(run.layers, changes, device, f"The run {run.path}", "trained on")
+
+    @classmethod
+    def of_layers(
+        cls, layers: Layers, changes: Mapping[str, Any], device: torch.device, owner: object, made: str
+    ) -> "VideoFeatureExtractor":
+        """Compute the features that `layers` record. Messages say that the `owner` was `made` them."""
+        # Keep float32 if it was used. Otherwise use the precision that suits this hardware.
+        exact = any(layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
         base = FeatureSettings.preset("lite", precision="float32" if exact else None)
         spec = FeatureSpec(
-            settings=replace(settings_of(run.layers, base), **changes),
-            fps=recorded.get("fps", FeatureSpec.fps),
+            settings=replace(settings_of(layers, base), **changes),
+            fps=next(iter(layers.values())).get("fps", FeatureSpec.fps),
         )
         try:
-            features = cls(spec, run.layers, device)
+            features = cls(spec, layers, device)
         except FsarError as error:
-            raise FsarError(f"The run {run.path} needs the models that it was trained on. {error}") from error
+            raise FsarError(f"{owner} needs the models that it was {made}. {error}") from error
         for kind, record in features.records.items():
-            if difference := schema.layer_differences(
-                schema.features(record), schema.features(run.layers[kind])
-            ):
+            if difference := schema.layer_differences(schema.features(record), schema.features(layers[kind])):
                 raise FsarError(
-                    f"The run {run.path} was trained on other weights or settings than these: in the {kind} "
-                    f"layer, {difference}. Name the weights that it was trained on (--dino, --clip, "
-                    "--clip-weights, --video-model, --encoder, --tracker, --tracker-weights), or train a "
-                    "new run."
+                    f"{owner} was {made} other weights or settings than these: in the {kind} layer, "
+                    f"{difference}. Name the weights that it was {made} (--dino, --clip, --clip-weights, "
+                    "--video-model, --encoder, --tracker, --tracker-weights), or make it again."
                 )
         return features
 
@@ -91,6 +95,16 @@ class VideoFeatureExtractor:
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:
         """Return the text embeddings (classes, P, D) of the class names, in P templates each."""
         return self.extractor.constant("text", prompts)
+
+    def text_in_first_prompt(self, names: Sequence[str]) -> NDArray[Any]:
+        """Embed many names quickly, in one template and the precision of the frames: float16 (names, D)."""
+        settings, device = self.spec.settings, self.extractor.device
+        spec = replace(self.spec, settings=replace(settings, prompt=(settings.prompt or DEFAULT_PROMPTS)[:1]))
+        with (
+            torch.inference_mode(),
+            torch.autocast(device.type, torch.bfloat16, settings.precision != "float32"),
+        ):
+            return Extractor(spec, device).encoder("clip").constant("text", names)[:, 0].half().cpu().numpy()
 
     def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
         """Yield the features or the error of each of `count` sources, in order. Few are kept in memory."""

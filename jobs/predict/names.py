@@ -20,7 +20,8 @@ def are_placeholders(names: Sequence[str]) -> bool:
 
     The result is false if only some of the names are placeholders.
     """
-    return len({_meaningful_words(name) for name in names}) == 1
+    meanings = {_meaningful_words(name) for name in names}
+    return len(meanings) == 1 and (len(names) > 1 or meanings == {()})
 
 
 def _meaningful_words(name: str) -> tuple[str, ...]:

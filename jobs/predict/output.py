@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.cells import cell_len, set_cell_size
 
 from fsar.jobs.predict.results import Prediction
+from fsar.jobs.predict.support import NONE
 from fsar.jobs.tables import to_csv
 from fsar.terminal import printable
 
@@ -17,10 +18,13 @@ def as_table(predictions: Sequence[Prediction], *, timeline: bool) -> str:
     """A line for each prediction, with the most likely classes first."""
     rows = [["Video", *(["Start", "End"] if timeline else []), "Label", "Probability", "Others"]]
     for each in predictions:
-        (_, best), *others = sorted(each.scores.items(), key=lambda pair: -pair[1])[:_CLASSES_SHOWN]
+        ranked = sorted(each.scores.items(), key=lambda pair: -pair[1])[:_CLASSES_SHOWN]
+        (label, best), *others = [(NONE, each.none), *ranked] if each.label is None else ranked
         span = [_clock(seconds) for seconds in (each.start, each.end) if seconds is not None]
         rest = ", ".join(f"{name} {probability:.1%}" for name, probability in others)
-        rows.append([printable(cell) for cell in (each.video, *span, each.label, f"{best:.1%}", rest)])
+        if each.label is None:
+            rest = f"nearest: {others[0][0]}"
+        rows.append([printable(cell) for cell in (each.video, *span, label, f"{best:.1%}", rest)])
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return "".join("  ".join(map(set_cell_size, row, widths)).rstrip() + "\n" for row in rows)
 
@@ -32,7 +36,10 @@ def as_csv(predictions: Sequence[Prediction], classes: Sequence[str], *, timelin
     """
     predictions = [replace(each, video=str(Path(each.video).absolute())) for each in predictions]
     fixed = ["video", *(["start", "end"] if timeline else []), "label"]
-    rows = [[*(getattr(each, name) for name in fixed), *each.scores.values()] for each in predictions]
+    rows = [
+        [*(getattr(each, name) for name in fixed[:-1]), each.label or NONE, *each.scores.values()]
+        for each in predictions
+    ]
     rows = [[printable(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     return to_csv([*fixed, *(f"p({printable(name)})" for name in classes)], rows)
 

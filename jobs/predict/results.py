@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fsar.stores.listing import Source
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -19,21 +21,33 @@ class Scores(NamedTuple):
     none: "Tensor"
     """(Q,): the log-odds that the clip shows none of them. A clip above 0 gets no label."""
 
+    def predictions(self, classes: Sequence[str], sources: Sequence[Source]) -> list["Prediction"]:
+        return [
+            Prediction(
+                video=x.path, scores=dict(zip(classes, row, strict=True)), none=none, start=x.start, end=x.end
+            )
+            for x, row, none in zip(
+                sources, self.probabilities.tolist(), self.none.sigmoid().tolist(), strict=True
+            )
+        ]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Prediction:
     video: str
     """The path as it was given."""
     scores: dict[str, float]
-    """Each class's probability. They sum to 1."""
+    """Each class's probability, given that the clip shows one of them. They sum to 1."""
+    none: float = 0.0
+    """From 0 to 1, the evidence that it shows none of them. Above 0.5, there is no label."""
     start: float | None = None
     end: float | None = None
     """The window's times in seconds, or None for a whole video."""
 
     @property
-    def label(self) -> str:
-        """The most likely class."""
-        return max(self.scores, key=self.scores.__getitem__)
+    def label(self) -> str | None:
+        """The most likely class, or None where no class fits."""
+        return None if self.none > 0.5 else max(self.scores, key=self.scores.__getitem__)
 
     def to_json(self) -> dict[str, Any]:
         span = {} if self.start is None else {"start": self.start, "end": self.end}
@@ -50,6 +64,8 @@ class LeaveOneOut:
     """The classes that could not be tested, because they have only one recording."""
     recordings: Sequence[int] = field(default=(), repr=False)
     """The recording id of each prediction. If it is empty, each clip is a separate recording."""
+    unrelated: Sequence[Prediction] = field(default=(), repr=False)
+    """The answer for each example of "none". These do not count in the accuracy."""
 
     @property
     def correct(self) -> int:
@@ -85,7 +101,12 @@ class LeaveOneOut:
                 "Copies, clips in one subfolder, and clips that look nearly the same count as one recording."
             )
         low, high = self.interval
-        chance = 100 / len(self.predictions[0][1].scores)
+        chance = 100 / max(len(self.predictions[0][1].scores), 2)
+        rejected = sum(prediction.label is None for _, prediction in self.predictions)
+        without = f" {rejected} got no label, which counts as wrong." if rejected else ""
+        if self.unrelated:
+            labelled = sum(prediction.label is not None for prediction in self.unrelated)
+            without += f" Of {len(self.unrelated)} examples of none, {labelled} got a label."
         untested = (
             f" Not tested, having one recording each: {', '.join(self.untested)}." if self.untested else ""
         )
@@ -94,5 +115,5 @@ class LeaveOneOut:
         return (
             f"Leave-one-out accuracy on the support set: {self.accuracy:.1f}% ({self.correct} of "
             f"{len(self.predictions)} clips{grouped}; 95% interval {low:.0f} to {high:.0f}%; "
-            f"chance {chance:.0f}%).{untested}"
+            f"chance {chance:.0f}%).{without}{untested}"
         )

@@ -1,53 +1,98 @@
-"""Find a support set's clips."""
+"""Find a support set's clips, in folders, tables and dicts."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fsar.errors import FsarError
-from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes
-from fsar.pipeline.video.files import is_system_file
-from fsar.stores.listing import Source, Video
+from fsar.jobs.predict.clips import Clips, PathLike, sources_of
+from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes, words
+from fsar.pipeline.datasets.names import class_key
+from fsar.pipeline.video.files import VIDEO_EXTENSIONS, extension, is_system_file
+from fsar.stores.listing import Video
 
-PathLike = str | os.PathLike[str]
-Paths = PathLike | Iterable[PathLike]
+NONE = "none"
+"""The label of a clip that shows none of the classes, in folders and tables."""
+_NOT_TABLES = {*VIDEO_EXTENSIONS, "zip", "tar", "gz", "fsar"}
+
+Support = PathLike | Mapping[str, Clips]
 
 
-def path_list(paths: Paths) -> list[str]:
-    """Turn one path or several into a list of strings, with `~` expanded."""
-    several = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [os.path.expanduser(path) for path in several]  # noqa: PTH111  (a Path would drop a leading ./)
+@dataclass(frozen=True, kw_only=True)
+class SupportListing:
+    parts: Sequence[Sequence[Video]]
+    """The clips of each folder, table or dict."""
+    prompts: Mapping[str, str]
+    """The text for each class, sorted by name. `NONE` is no class."""
+    complete: Sequence[str]
+    """The recordings whose unlabelled time shows none of the classes."""
 
 
-def find_support(support: PathLike | Mapping[str, Paths]) -> list[Video]:
-    """List the clips, sorted by class name. No clip is opened."""
-    if isinstance(support, Mapping):
-        given, where = {str(name): path_list(paths) for name, paths in support.items()}, "The support set"
-        empty = [name for name, paths in given.items() if not paths]
-        require_distinct_classes(given, where)
-        clips = [Video(path, name, "test", Source(path)) for name, paths in given.items() for path in paths]
-    else:
-        refuse_url(support)
-        root = Path(support).expanduser().resolve()
-        if root.is_file():
-            raise FsarError(
-                f"The support set {support} is a file. It must be a folder, not a table or an archive, with "
-                "a subfolder for each class, as in wave/first.mp4 and clap/first.mp4."
-            )
-        clips, where = list(list_videos("folder", root, ListingOptions(as_split="test")).videos), str(support)
-        used = {Path(clip.source.path).relative_to(root).parts[0] for clip in clips}
-        folders = sorted(
-            each.name for each in root.iterdir() if each.is_dir() and not is_system_file(each.name)
+def find_support(
+    *supports: Support,
+    complete: Iterable[PathLike] = (),
+    fps: float | None = None,
+    column: Sequence[str] = (),
+) -> SupportListing:
+    """List the clips without opening them. `complete` names further tables, which label every action."""
+    tables = list(complete)
+    for table in tables:
+        if Path(table).expanduser().is_dir():
+            raise FsarError(f"{table} is a folder. --complete takes a table of times; use --support.")
+    found = [_list(each, fps, column, n) for n, each in enumerate((*supports, *tables))]
+    parts = [[replace(x, label=NONE) if _is_none(x.label) else x for x in clips] for clips, _ in found]
+    described = {name: text for _, prompts in found for name, text in prompts.items() if text != words(name)}
+    labels = sorted({clip.label for clips in parts for clip in clips})
+    named = [*supports, *tables]
+    where = "The support set" if len(named) != 1 or isinstance(named[0], Mapping) else str(named[0])
+    require_distinct_classes(labels, where)
+    prompts = {name: described.get(name, words(name)) for name in labels if name != NONE}
+    if not prompts or (len(labels) < 2 and not tables):
+        raise FsarError(
+            f"{where} has {'only one class' if labels else 'no class'}, and it takes two to choose between. "
+            "Give each class a folder of its own, as in wave/first.mp4 and clap/first.mp4. To find one "
+            f"action, call the second class {NONE}, and fill it with clips of anything else."
         )
-        empty = [name for name in folders if name not in used]
+    recordings = dict.fromkeys(clip.source.path for clips in parts[len(supports) :] for clip in clips)
+    return SupportListing(parts=parts, prompts=prompts, complete=list(recordings))
+
+
+def _is_none(label: str) -> bool:
+    return class_key(label) in (NONE, "noneofthese")
+
+
+def _list(
+    support: Support, fps: float | None, column: Sequence[str], number: int
+) -> tuple[Sequence[Video], Mapping[str, str]]:
+    if isinstance(support, Mapping):
+        given = {str(name): sources_of(x, fps, f"{name}, array {number},") for name, x in support.items()}
+        _require_clips("The support set", [name for name, sources in given.items() if not sources])
+        return [Video(x.path, name, "test", x) for name, sources in given.items() for x in sources], {}
+    refuse_url(support)
+    root = Path(support).expanduser().resolve()
+    if not root.is_file():
+        listing = list_videos("folder", root, ListingOptions(as_split="test"))
+        used = {Path(clip.source.path).relative_to(root).parts[0] for clip in listing.videos}
+        folders = (each.name for each in root.iterdir() if each.is_dir() and not is_system_file(each.name))
+        _require_clips(str(support), sorted(set(folders) - used))
+        return listing.videos, {}
+    if extension(root.name) in _NOT_TABLES:
+        raise FsarError(
+            f"The support set {support} is neither a folder nor a CSV table. Name a folder with a subfolder "
+            "for each class, as in wave/first.mp4, or a table with the columns video,start,end,label."
+        )
+    listing = list_videos("csv", root, ListingOptions(as_split="test", column=column))
+    if listing.examples_missing:
+        raise FsarError(
+            f"{support} names a video that does not exist: {listing.examples_missing[0]}. A relative path "
+            "starts from the table's folder. Correct it, or remove the row."
+        )
+    return listing.videos, listing.prompts
+
+
+def _require_clips(where: str, empty: Sequence[str]) -> None:
     if empty:
         raise FsarError(
             f"{where} has no clip of the class {empty[0]!r}. Put videos or folders of frames in it, or "
             "remove it."
         )
-    if len({clip.label for clip in clips}) < 2:
-        raise FsarError(
-            f"{where} has {'only one class' if clips else 'no class'}, and it takes two to choose between. "
-            "Give each class a folder of its own, as in wave/first.mp4 and clap/first.mp4."
-        )
-    return sorted(clips, key=lambda clip: clip.label)

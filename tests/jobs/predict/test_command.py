@@ -94,7 +94,11 @@ def test_a_timeline(predict, run_of, tmp_path):
         (["a.mp4", "--support", "support/falling"], 1, "no class folders"),
         (["https://example.org/watch?v=1"], 1, "'https://example.org/watch?v=1' is a URL"),
         (["a.mp4", "--support", "s3://bucket/clips"], 1, "'s3://bucket/clips' is a URL"),
-        (["a.mp4", "--support", "clips.csv"], 1, "must be a folder, not a table"),
+        (["a.mp4", "--support", "clips.csv"], 1, "no rows under its header"),
+        (["a.mp4", "--support", "support/falling/0.mp4"], 1, "neither a folder nor a CSV table"),
+        (["a.mp4", "--complete", "support"], 1, "takes a table"),
+        (["m.fsar", "a.mp4"], 2, "leave out --support"),
+        (["a.mp4", "m.fsar"], 2, "before the videos"),
         (["a.mp4", "--support", "."], 1, "no clip of the class 'runs'"),
     ],
 )

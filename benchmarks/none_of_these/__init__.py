@@ -1,0 +1,1 @@
+"""Measure "none of these" on cached features, and fit its coefficients."""
