@@ -11,6 +11,7 @@ from urllib.parse import quote
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from fsar.jobs.detect.segments import COLUMNS, Segment
+from fsar.jobs.predict.support import NONE
 from fsar.jobs.review.playable import playable
 from fsar.outputs import MARK, require_replaceable, require_writable, write_output
 from fsar.pipeline.datasets.names import normalise_name
@@ -35,7 +36,7 @@ def write_review(recordings: Mapping[str, Sequence[Segment]], classes: Sequence[
         _describe(video, name, segments, folder)
         for video, name, segments in zip(videos, names, recordings.values(), strict=True)
     ]
-    data = {"recordings": described, "classes": list(classes), "columns": COLUMNS}
+    data = {"recordings": described, "classes": list(classes), "none": NONE, "columns": COLUMNS}
     # The browser keeps edits under this key, so edits never show on a page with other segments.
     key = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:32]
     templates = Environment(

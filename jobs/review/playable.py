@@ -1,10 +1,9 @@
 """Find or make a video that browsers play, and whose clock is the one that fsar's times refer to."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from itertools import chain, groupby
+from itertools import chain
 from pathlib import Path
 
 import av
@@ -12,10 +11,9 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from fsar.files import replacing
-from fsar.pipeline.video.clip import TIME_TOLERANCE, Pixels
+from fsar.pipeline.video.clip import Pixels
 from fsar.pipeline.video.container import open_video, stated_duration
-from fsar.pipeline.video.convert import FrameConverter
-from fsar.pipeline.video.decode import decode
+from fsar.pipeline.video.sampling import Sample, sample_video
 from fsar.pipeline.video.sequential import FrameReader
 from fsar.progress import Progress
 from fsar.stores.fingerprint import stamp
@@ -38,8 +36,6 @@ _IDR = 5
 _ENCODER_OPTIONS = {"preset": "veryfast", "crf": "28", "g": "60", "bf": "0", "colorspace": "smpte170m"}
 _TICK = Fraction(1, 90_000)
 
-TimedPicture = tuple[float, Pixels]
-
 
 def playable(video: Path, seconds: float, previews: Path) -> Path:
     """Return `video` if browsers play it, or else a small silent copy in the folder `previews`.
@@ -52,8 +48,8 @@ def playable(video: Path, seconds: float, previews: Path) -> Path:
     if not preview.exists():
         title = f"Converting {video.name} for the browser"
         with Progress(title, math.ceil(seconds), unit="seconds") as progress, replacing(preview) as draft:
-            pictures = _folder_pictures(video, seconds) if video.is_dir() else _file_pictures(video)
-            _encode(pictures, seconds, draft, progress.advance)
+            samples = sample_video(Source(str(video)), rate=PREVIEW_FPS, progress=lambda: None)
+            _encode(samples, draft, progress.advance)
     return preview
 
 
@@ -103,46 +99,27 @@ def _key_frames_are_idr(video: Path, stream: VideoStream) -> bool:
     return bool(keys)
 
 
-def _file_pictures(video: Path) -> Iterator[TimedPicture]:
-    """Of the frames in each 1/30 s, yield the last, since that is the one on screen if a pause follows."""
-    with open_video(str(video)) as (container, stream):
-        frames = FrameReader(str(video), container, stream).frames()
-        convert = None
-        for _, group in groupby(frames, lambda each: math.ceil((each[0] - TIME_TOLERANCE) * PREVIEW_FPS)):
-            ((time, frame),) = deque(group, maxlen=1)
-            convert = convert or FrameConverter(str(video), frame)
-            yield time, convert(frame)
-
-
-def _folder_pictures(folder: Path, seconds: float) -> Iterator[TimedPicture]:
-    for start in range(0, math.ceil(seconds - TIME_TOLERANCE), 2):
-        clip = decode(Source(str(folder), start, start + 2), fps=PREVIEW_FPS, frames=1)
-        yield from zip(clip.times.tolist(), clip.frames, strict=True)
-
-
-def _encode(
-    pictures: Iterator[TimedPicture], seconds: float, target: Path, advance: Callable[[int], None]
-) -> None:
-    """Write H.264 in which each picture keeps its time. The last one is held until `seconds`."""
-    first = next(pictures)
+def _encode(samples: Iterator[Sample], target: Path, advance: Callable[[int], None]) -> None:
+    """Write H.264 in which each sample comes on screen when the one before it leaves."""
+    first = next(samples)
     with target.open("wb") as file, av.open(file, "w", format="mp4") as container:
         stream = container.add_stream("libx264", rate=PREVIEW_FPS, options=_ENCODER_OPTIONS)
         assert isinstance(stream, VideoStream)
         encoder = stream.codec_context
-        encoder.height, encoder.width = (side + side % 2 for side in first[1].shape[:2])
-        encoder.pix_fmt, encoder.time_base = "yuv420p", _TICK
-        latest, reported = -1, 0
+        encoder.height, encoder.width = (side + side % 2 for side in first.pixels.shape[:2])
+        encoder.pix_fmt, encoder.time_base, encoder.thread_count = "yuv420p", _TICK, 1
+        time, latest = 0.0, -1
 
-        def write(time: float, picture: Pixels) -> None:
-            nonlocal latest, reported
-            if (ticks := round(time / _TICK)) > latest:
-                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), format="rgb24")
-                frame.pts, frame.time_base = ticks, _TICK
-                container.mux(stream.encode(frame))
-                advance(math.ceil(time) - reported)
-                latest, reported = ticks, math.ceil(time)
+        def write(pixels: Pixels, seconds: float) -> None:
+            nonlocal latest
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            latest = max(round(seconds / _TICK), latest + 1)
+            frame.pts, frame.time_base = latest, _TICK
+            container.mux(stream.encode(frame))
 
-        for time, picture in chain([first], pictures):
-            write(time, picture)
-        write(seconds - 1 / PREVIEW_FPS / 2, picture)
+        for sample in chain([first], samples):
+            write(sample.pixels, time)
+            advance(math.ceil(sample.until) - math.ceil(time))
+            time = sample.until
+        write(sample.pixels, time - 0.5 / PREVIEW_FPS)  # or a long last frame would end early
         container.mux(stream.encode())

@@ -2,7 +2,7 @@
 // A segment is {id, recording, start, end, label, score, checked}. It is replaced, never changed in place.
 
 const data = JSON.parse(document.getElementById("data").textContent);
-const NONE = "none";
+const NONE = data.none;
 const SHORTEST = 0.1; // seconds
 
 const clamp = (value, low, high) => Math.max(low, Math.min(value, high));
