@@ -80,13 +80,10 @@ class Run:
 
     @property
     def settings(self) -> Settings:
-        return resolve(
-            {
-                **self.definition.head_class.Settings.UNRECORDED,
-                **self.record.settings,
-                "method": self.definition,
-            }
-        )
+        recorded, of_head = self.record.settings, self.definition.head_class.Settings.UNRECORDED
+        # Runs that record neither were validated at their training shots, and kept their best weights.
+        of_training = {"val_shots": recorded.get("shots"), "require_gain": False}
+        return resolve({**of_head, **of_training, **recorded, "method": self.definition})
 
     @property
     def method(self) -> str:
@@ -111,6 +108,11 @@ class Run:
         """(step, value) pairs by name: train/loss, train/accuracy, train/rate, val/accuracy, val/loss."""
         with self.reading(METRICS):
             return run_files.parse_curves(self.read_json(METRICS))
+
+    @property
+    def steps(self) -> int:
+        """The number of steps that were made."""
+        return max((step for step, _ in self.curves.get("train/loss", ())), default=0)
 
     @property
     def best_step(self) -> int:

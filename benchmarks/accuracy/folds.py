@@ -19,6 +19,7 @@ from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.evaluate import Protocol
 from fsar.train.evaluation.scoring import embed, score_episodes
 from fsar.train.fit.loop import Loop
+from fsar.train.fit.plan import fixed_steps
 from fsar.train.fit.training import TrainingJob
 from fsar.train.model import Model
 from fsar.train.runs import hold_run
@@ -72,8 +73,9 @@ def class_accuracies(job: TrainingJob, protocol: Protocol, *, untrained: bool) -
 
 
 def _train(job: TrainingJob, model: Model, pool: EpisodePool) -> None:
-    """Train for an ordinary run's steps. The last weights are kept, so held-out classes choose nothing."""
-    ways, steps = min(job.plan.ways, len(pool.classes)), job.plan.steps if model.parameters else 0
-    plan = replace(job.plan, train=pool, val=None, ways=ways, steps=steps)
+    """Train for a fixed length. The last weights are kept, so held-out classes choose nothing."""
+    steps = fixed_steps(job.settings.training, len(job.plan.train), job.plan.ways, job.plan.queries)
+    ways, steps = min(job.plan.ways, len(pool.classes)), steps if model.parameters else 0
+    plan = replace(job.plan, train=pool, val=None, ways=ways, steps=steps, interval=None)
     with TemporaryDirectory() as folder, hold_run(Path(folder), job.record) as run:
         Loop(run, model, plan, job.settings.training, Reporter(False)).train()

@@ -59,7 +59,7 @@ def given_settings(
     "--steps",
     type=int,
     metavar="N",
-    help="Training steps; 0 keeps the initial weights.  [default: from the number of clips]",
+    help="Training steps; 0 keeps the initial weights.  [default: while validation improves]",
 )
 @click.option("--seed", type=int, metavar="S", help="The random seed of training.  [default: 0]")
 @click.option("--ways", type=int, metavar="N", help="Classes in a training episode.  [default: 5]")

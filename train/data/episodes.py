@@ -82,10 +82,22 @@ class EpisodePool:
     def only(self, classes: Sequence[str]) -> Self:
         """Return a pool with only these classes."""
         kept = set(classes)
-        names = (self.classes[label] for label in self.labels)
-        videos = zip(names, self.ids, self.rows.tolist(), strict=True)
-        pool = self.of(self.split, (video for video in videos if video[0] in kept), kept)
-        return replace(pool, groups=self.groups[np.isin(self.rows, pool.rows)])
+        return self._part([at for at, label in enumerate(self.labels) if self.classes[label] in kept], kept)
+
+    def sample(self, count: int, seed: int) -> Self:
+        """At most `count` videos, taken from each class in turn. A larger count only adds videos."""
+        turns = []
+        for name, end, size in zip(self.classes, np.cumsum(self.counts), self.counts, strict=True):
+            shuffled = sorted(range(end - size, end), key=lambda at: derive_seed("clip", seed, self.ids[at]))
+            turns += [(turn, derive_seed("class", seed, name), at) for turn, at in enumerate(shuffled)]
+        return self._part(sorted(at for *_, at in sorted(turns)[:count]), self.classes)
+
+    def _part(self, positions: list[int], classes: Iterable[str]) -> Self:
+        labels, rows = self.labels, self.rows.tolist()
+        pool = self.of(
+            self.split, ((self.classes[labels[at]], self.ids[at], rows[at]) for at in positions), classes
+        )
+        return replace(pool, groups=self.groups[positions])
 
     def check(self, ways: int, shots: int, queries: int = 1) -> None:
         """Raise an error if there are too few classes, or a class has too few clips or recordings."""

@@ -9,6 +9,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog  # type: ignore
 from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
 
 from fsar.files import naming_in_errors
+from fsar.train.run_files import Curve
 from fsar.train.runs import METRICS, TENSORBOARD, Run
 
 
@@ -31,8 +32,14 @@ class Curves:
             self._points.setdefault(name, []).append((step, value))
             self._add_event(step=step, summary={"value": [{"tag": name, "simple_value": value}]})
 
-    def save(self) -> None:
-        self._run.write_json(METRICS, {"curves": self._points})
+    def points(self, name: str) -> Curve:
+        return self._points.get(name, [])
+
+    def values(self, name: str) -> list[float]:
+        return [value for _, value in self.points(name)]
+
+    def save(self, **notes: str) -> None:
+        self._run.write_json(METRICS, {**notes, "curves": self._points})
         self._write_events()
 
     def close(self) -> None:

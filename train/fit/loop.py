@@ -1,7 +1,7 @@
 """The training loop: start or resume, step, validate, keep the best weights."""
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 
 import numpy as np
@@ -12,17 +12,20 @@ from fsar.errors import FsarError
 from fsar.hardware import out_of_memory, release_memory
 from fsar.progress import Reporter
 from fsar.train.data.episodes import derive_seed
-from fsar.train.data.loader import VideoLoader
-from fsar.train.evaluation.scoring import NotFiniteError, embed, mean_with_interval, score_episodes
+from fsar.train.evaluation.scoring import NotFiniteError
+from fsar.train.fit.convergence import PATIENCE, plateaus
 from fsar.train.fit.curves import Curves
 from fsar.train.fit.plan import Plan
-from fsar.train.fit.step import PassTooLargeError, Stepper, head_state, rate_factor
+from fsar.train.fit.step import PassTooLargeError, Stepper, head_state
+from fsar.train.fit.validation import Validation, gain_over_untrained, validate
+from fsar.train.heads.base import Head
 from fsar.train.model import Model
 from fsar.train.runs import CHECKPOINT, WEIGHTS, Run
 from fsar.train.settings.run_settings import TrainSettings
 
 CHECKPOINT_SECONDS = 60
 CALIBRATION_VIDEOS = 1500
+_ANSWERS = "answers"
 
 
 class Loop:
@@ -33,60 +36,85 @@ class Loop:
     """
 
     def __init__(
-        self, run: Run, model: Model, plan: Plan, settings: TrainSettings, reporter: Reporter
+        self,
+        run: Run,
+        model: Model,
+        plan: Plan,
+        settings: TrainSettings,
+        reporter: Reporter,
+        untrained: Callable[[], Head] | None = None,
     ) -> None:
+        """`untrained` builds a head that is kept, unless training beats it by more than chance could."""
         self.run, self.model, self.plan, self.settings, self.reporter = run, model, plan, settings, reporter
         self.videos = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
         self.val_videos = model.videos(plan.val) if plan.val else None
         self._loaders = [videos for videos in (self.videos, self.val_videos) if videos]
+        self._untrained = untrained if plan.val else None
+        self._answers: list[np.ndarray] = []
+        """With `untrained`: its `Validation.answers`, and then those of each validation."""
         self._features_on_device = False
         self._saved_step: int | None = run.read_notes(CHECKPOINT).get("step")
         self._best: list[float] | None = run.read_notes(WEIGHTS).get("merit")
         self._saved_at = time.monotonic()
 
     def train(self) -> None:
-        resumed_at = self._saved_step
-        with self.model.machine.session(), closing(Curves(self.run, resumed_at)) as curves:
-            if resumed_at is None:
-                self._calibrate()
-            else:
-                state = self.run.read_tensors(CHECKPOINT)
-                with self.run.reading(CHECKPOINT):
-                    self.model.head.load_state_dict(head_state(state))
-            self._precompute()
-            stepper = (
-                Stepper(self.model.head, self.videos, self.plan, self.settings) if self.plan.steps else None
-            )
-            if stepper is not None:
-                self._report_chunks(stepper)
-                self._preload_features(resumed_at or 0, stepper)
-            if resumed_at is None:
-                self._validate(0, curves)
-                curves.save()
-            if stepper is None:
-                return
-            if resumed_at is None:
-                self._save(0, stepper, curves)
-            else:
-                self.reporter.say(f"Resuming at step {resumed_at}.")
-                with self.run.reading(CHECKPOINT):
-                    stepper.load_optimizer(state)
+        with self.model.machine.session(), closing(Curves(self.run, self._saved_step)) as curves:
+            stepper = self._start(curves) if self._saved_step is None else self._resume(self._saved_step)
             try:
-                self._steps(resumed_at or 0, stepper, curves)
+                if stepper is not None:
+                    self._steps(self._saved_step or 0, stepper, curves)
             except NotFiniteError as error:
                 raise FsarError(
                     f"Training stopped: {error} {self.run.path} keeps its last good checkpoint, of step "
                     f"{self._saved_step}, and `fsar eval` takes its best weights. Train a new run with a "
                     "lower `lr`, or check the cache with `fsar verify`."
                 ) from error
+            kept = self._choose_weights(curves)
+            curves.save(kept=kept)
+            self.reporter.say(kept)
+
+    def _start(self, curves: Curves) -> Stepper | None:
+        if self._untrained and self.val_videos:
+            untrained = validate(
+                self._untrained_head(), self.val_videos, self.plan, self.settings.val_episodes
+            )
+            self._answers.append(untrained.answers)
+            self.reporter.say(f"Without training: {self._describe(untrained)}")
+        self._calibrate(self.model.head)
+        stepper = self._stepper(0) if self.plan.steps else None
+        self._validate(0, curves)
+        if stepper is not None:
+            self._save(0, stepper, curves)
+        return stepper
+
+    def _resume(self, step: int) -> Stepper:
+        self.reporter.say(f"Resuming at step {step}.")
+        state = self.run.read_tensors(CHECKPOINT)
+        with self.run.reading(CHECKPOINT):
+            self.model.head.load_state_dict(head_state(state))
+            self._answers = list(state[_ANSWERS].numpy()) if self._untrained else []
+        stepper = self._stepper(step)
+        with self.run.reading(CHECKPOINT):
+            stepper.load_optimizer(state)
+        return stepper
+
+    def _stepper(self, start: int) -> Stepper:
+        self._precompute()
+        stepper = Stepper(self.model.head, self.videos, self.plan, self.settings)
+        self._report_chunks(stepper)
+        self._preload_features(start, stepper)
+        return stepper
 
     def _steps(self, start: int, stepper: Stepper, curves: Curves) -> None:
-        steps, count = self.plan.steps, min(self.settings.validations, self.plan.steps)
+        if self._converged(stepper, curves):
+            return
+        steps, interval = self.plan.steps, self.plan.interval
+        count = steps // interval if interval else min(self.settings.validations, steps)
         validated = {-(-steps * n // count) for n in range(1, count + 1)}
-        log_every = min(max(steps // 100, 1), 50)
+        log_every = min(max(interval // 5 if interval else steps // 100, 1), 50)
         recent: list[Tensor] = []
-        updates = self._updates(start, stepper)
-        with closing(updates), self.reporter.task("Training", steps, "steps", start) as advance:
+        updates, unit = self._updates(start, stepper), "steps at most" if interval else "steps"
+        with closing(updates), self.reporter.task("Training", steps, unit, start) as advance:
             for done, result in enumerate(updates, start + 1):
                 recent.append(result)
                 advance(1)
@@ -96,7 +124,7 @@ class Loop:
                 means = torch.stack(recent).mean(0).cpu()  # the only wait for the device
                 recent.clear()
                 _require_finite([means], f"the loss is not finite by step {done}.")
-                rate = self.settings.rate * rate_factor(done - 1, steps, self.settings)
+                rate = self.settings.rate * stepper.rate_factor(done - 1)
                 loss, accuracy = means.tolist()
                 curves.add(done, {"train/loss": loss, "train/accuracy": accuracy, "train/rate": rate})
                 if validates or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS:
@@ -104,6 +132,20 @@ class Loop:
                     if validates:
                         self._validate(done, curves)
                     self._save(done, stepper, curves)
+                    if self._converged(stepper, curves):
+                        return
+
+    def _converged(self, stepper: Stepper, curves: Curves) -> bool:
+        """Lower the rate on the first plateau. It follows from the curves alone, so a run resumes exactly."""
+        found = (
+            plateaus(curves.values("val/accuracy"), curves.values("val/loss")) if self.plan.interval else 0
+        )
+        if found == len(PATIENCE):
+            self.reporter.say("Validation has stopped improving, so training ends.")
+        elif found and not stepper.lowered:
+            self.reporter.say("The learning rate is lowered for the rest of the run.")
+            stepper.lowered = True
+        return found == len(PATIENCE)
 
     def _updates(self, step: int, stepper: Stepper) -> Generator[Tensor]:
         """Each step's loss and accuracy. A step that runs out of memory is repeated with less memory."""
@@ -172,33 +214,37 @@ class Loop:
             videos.unload()
 
     @torch.no_grad()
-    def _calibrate(self) -> None:
+    def _calibrate(self, head: Head) -> None:
         """Show the head a shuffled sample of the training videos, with the same limit for every class."""
         model, pool = self.model, self.plan.train
+        videos = model.videos(pool)
         rng = np.random.default_rng(derive_seed(self.settings.seed, "calibration"))
         limit = max(CALIBRATION_VIDEOS // len(pool.classes), 2)
         classes = np.split(np.arange(len(pool)), np.cumsum(pool.counts)[:-1])
         sample = rng.permutation(np.concatenate([rng.permutation(each)[:limit] for each in classes]))
 
         def constant(name: str) -> Tensor:
-            text = self.videos.text() if name == "text" else None
+            text = videos.text() if name == "text" else None
             return (
                 torch.from_numpy(model.cache.constant(model.layers["tokens"], name)) if text is None else text
             )
 
         model.machine.seed(derive_seed(self.settings.seed, "calibration"))
-        with closing(self.videos.in_order(sample)) as batches:
-            model.head.eval().calibrate(batches, constant)
+        with closing(videos.in_order(sample)) as batches:
+            head.eval().calibrate(batches, constant)
 
     def _validate(self, step: int, curves: Curves) -> None:
         """Save the weights if they are the best so far, by accuracy and then loss, or with no validation."""
         merit = [float(step)]
         line = None
         if self.val_videos is not None:
-            accuracy, ci95, loss = self._val_score(self.val_videos)
-            curves.add(step, {"val/accuracy": accuracy, "val/ci95": ci95, "val/loss": loss})
-            merit = [round(accuracy, 9), -loss]
-            line = f"Step {step} of {self.plan.steps}: validation {accuracy:.1f} ± {ci95:.1f} %"
+            found = validate(self.model.head, self.val_videos, self.plan, self.settings.val_episodes)
+            curves.add(step, found.values)
+            if self._untrained:
+                self._answers.append(found.answers)
+            merit = [round(found.values["val/accuracy"], 9), -found.values["val/loss"]]
+            total = "" if self.plan.interval else f" of {self.plan.steps}"
+            line = f"Step {step}{total}: {self._describe(found)}"
         best = self._best is None or merit > self._best
         if best:
             self.run.write_tensors(WEIGHTS, self.model.head.state_dict(), step=step, merit=merit)
@@ -206,21 +252,42 @@ class Loop:
         if line:
             self.reporter.say(line + (", the best so far" if best and step else ""))
 
-    def _val_score(self, videos: VideoLoader) -> tuple[float, float, float]:
-        outcome = score_episodes(
-            self.model.head,
-            embed(self.model.head, videos),
-            self.model.machine,
-            ways=self.plan.val_ways,
-            shots=self.settings.shots,
-            episodes=self.settings.val_episodes,
-            seed=0,
+    def _describe(self, found: Validation) -> str:
+        scores = (f"{found.values[f'val/accuracy_{k}_shot']:.1f} % at {k}-shot" for k in self.plan.val_shots)
+        return f"validation {' and '.join(scores)}"
+
+    def _untrained_head(self) -> Head:
+        assert self._untrained
+        head = self._untrained()
+        if getattr(head.settings, "tune_clip", False):  # CLIP's own weights come with the calibration
+            self._calibrate(head)
+        return head
+
+    def _choose_weights(self, curves: Curves) -> str:
+        """Put the untrained head in place of the best weights unless they beat it, and say which is kept."""
+        val = self.plan.val
+        if val is None or not self._untrained:
+            why = "score best on the validation classes" if val else "are the last"
+            return f"Keeping the weights of step {self.run.best_step}, which {why}."
+        points = zip(curves.points("val/accuracy"), curves.values("val/loss"), strict=True)
+        merits = [(round(accuracy, 9), -loss, -step) for (step, accuracy), loss in points]
+        best = merits.index(max(merits))
+        gain = gain_over_untrained(np.array(self._answers), best, val.labels, self.plan.val_shots)
+        step, classes = -merits[best][2], f"the {len(val.classes)} validation classes"
+        if gain.wins:
+            return (
+                f"Keeping the weights of step {step}. Against no training, on {classes}, they score {gain}."
+            )
+        self.run.write_tensors(WEIGHTS, self._untrained_head().state_dict(), step=0)
+        return (
+            f"Keeping the untrained classifier, since training did not clearly beat it. On {classes}, the "
+            f"best weights (step {step}) score {gain}."
         )
-        return *mean_with_interval(outcome.episodes), outcome.loss
 
     def _save(self, step: int, stepper: Stepper, curves: Curves) -> None:
         curves.save()
-        self.run.write_tensors(CHECKPOINT, stepper.state(), step=step)
+        answers = {_ANSWERS: torch.from_numpy(np.array(self._answers))} if self._answers else {}
+        self.run.write_tensors(CHECKPOINT, stepper.state() | answers, step=step)
         self._saved_step, self._saved_at = step, time.monotonic()
 
 

@@ -6,16 +6,22 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fsar.errors import FsarError
+from fsar.errors import FsarError, UsageError
 from fsar.stores.cache import Cache
 from fsar.train.data.episodes import EpisodePool, derive_seed
 from fsar.train.data.layer_choice import Layers
 from fsar.train.data.loader import pool_of, rows_of
+from fsar.train.fit.convergence import MAX_VALIDATIONS, validation_interval
 from fsar.train.settings.run_settings import Settings, TrainSettings
 
 WAYS = 5
 QUERIES = 3
+VAL_SHOTS = (1, 5)
+PASSES = 12
+"""The default length of a run that cannot follow validation."""
 MIN_STEPS = 100
+FIXED_SCHEDULE = ("warmup", "schedule", "milestones", "validations")
+"""These settings refer to the number of steps, so that must be known where one of them is changed."""
 DIGESTS_KEPT = 8
 """A run records the content hashes of this many clips of each training class."""
 DIGEST_LENGTH = 12
@@ -27,8 +33,12 @@ class Plan:
     val: EpisodePool | None
     """None if there are too few classes for validation. The last weights are then kept."""
     steps: int
+    """With an `interval`, the most that are made."""
     ways: int
     queries: int
+    interval: int | None = None
+    """The steps between validations, where the run's length follows them (see `convergence.py`)."""
+    val_shots: tuple[int, ...] = ()
     views: int = 0
     """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
@@ -43,6 +53,8 @@ class Plan:
     def to_json(self) -> dict[str, Any]:
         return {
             "steps": self.steps,
+            "interval": self.interval,
+            "val_shots": list(self.val_shots),
             "ways": self.ways,
             "queries": self.queries,
             "views": self.views,
@@ -67,12 +79,18 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
             "`fsar eval --method fused --cache DIR`."
         )
     train, val, notes = _validation(train, pool_of(cache, "val", layers.values()), training)
+    train, available = _limited(train, training), len(train)
+    if available < (training.train_clips or 0):
+        notes.append(f"There are only {available} training clips, so `train_clips` leaves none out.")
     if train.most_shots < training.shots < train.counts.min():
-        train = pool_of(cache, "train", layers.values(), by_file=False).only(train.classes)
+        train = _limited(
+            pool_of(cache, "train", layers.values(), by_file=False).only(train.classes), training
+        )
         notes.append(
             "A training class has too few recordings, so separate parts of a file support each other."
         )
-    if val is not None and val.most_shots < training.shots < val.counts.min():
+    needed_shots = max(training.val_shots or [1])
+    if val is not None and val.most_shots < needed_shots < val.counts.min():
         val = None
         notes.append(
             "A validation class has too few recordings for a fair score, so the last weights are kept."
@@ -82,12 +100,18 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
     train.check(ways, training.shots, queries)
     if training.ways is None and ways < WAYS:
         notes.append(f"There are {ways} training classes, so training episodes are {ways}-way.")
-    steps = training.steps
-    if steps is None:
-        videos = training.batch * ways * (training.shots + queries)
-        steps = max(MIN_STEPS, math.ceil(training.passes * len(train) / videos))
+    steps, interval = fixed_steps(training, len(train), ways, queries), None
+    val_shots: tuple[int, ...] = ()
     if val is not None:
-        val.check(2, training.shots)
+        val.check(2, needed_shots)
+        val_shots = tuple(sorted({min(shots, val.most_shots) for shots in training.val_shots or VAL_SHOTS}))
+        if training.steps is None and training.passes is None:
+            if changed := [x for x in FIXED_SCHEDULE if getattr(training, x) != getattr(TrainSettings, x)]:
+                notes.append(f"`{changed[0]}` needs a fixed length, so training makes {steps} steps.")
+            else:
+                step_clips = training.batch * ways * (training.shots + queries)
+                interval = validation_interval(len(train), len(val), step_clips)
+                steps = MAX_VALIDATIONS * interval
         if len(val.classes) < WAYS:
             notes.append(f"There are {len(val.classes)} validation classes, so validation is that many ways.")
     views = 0
@@ -103,6 +127,8 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         train=train,
         val=val,
         steps=steps,
+        interval=interval,
+        val_shots=val_shots,
         ways=ways,
         queries=queries,
         views=views,
@@ -111,6 +137,26 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
             each for held in class_digests(cache, train) for each in sorted(held)[:DIGESTS_KEPT]
         ),
     )
+
+
+def fixed_steps(training: TrainSettings, clips: int, ways: int, queries: int) -> int:
+    """The length of a run on this many clips that does not follow validation."""
+    if training.steps is not None:
+        return training.steps
+    passes = PASSES if training.passes is None else training.passes
+    return max(MIN_STEPS, math.ceil(passes * clips / (training.batch * ways * (training.shots + queries))))
+
+
+def _limited(train: EpisodePool, training: TrainSettings) -> EpisodePool:
+    if training.train_clips is None:
+        return train
+    each = training.shots + (training.queries or 1)
+    if training.train_clips < each * len(train.classes):
+        raise UsageError(
+            f"The setting train_clips is {training.train_clips}, but each of the {len(train.classes)} "
+            f"training classes needs {each} clips for an episode. Use at least {each * len(train.classes)}."
+        )
+    return train.sample(training.train_clips, training.seed)
 
 
 def class_digests(cache: Cache, pool: EpisodePool) -> list[set[str]]:

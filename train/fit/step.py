@@ -13,6 +13,7 @@ from fsar.hardware import out_of_memory, release_memory
 from fsar.train.data.episodes import derive_seed, draw_episodes
 from fsar.train.data.loader import PREFETCH_BATCHES, Batch, Batches, BatchRequest, VideoLoader
 from fsar.train.evaluation.scoring import to_float32
+from fsar.train.fit.convergence import LOWER_RATE
 from fsar.train.fit.plan import Plan
 from fsar.train.heads.base import Embedding, Head
 from fsar.train.settings.run_settings import TrainSettings
@@ -56,6 +57,8 @@ class Stepper:
     def __init__(self, head: Head, videos: VideoLoader, plan: Plan, settings: TrainSettings) -> None:
         self.head, self.videos, self.plan, self.settings = head, videos, plan, settings
         self.machine = videos.machine
+        self.lowered = False
+        """Whether a run that follows validation has reached its first plateau."""
         self._text = videos.text()
         self._truth = torch.arange(plan.ways * plan.queries, device=self.machine.device) // plan.queries
         episode_bytes = plan.ways * (settings.shots + plan.queries) * videos.video_bytes
@@ -97,6 +100,13 @@ class Stepper:
         before, self.chunks = self.chunks, min(2 * self.chunks, self.pass_videos)
         return self.chunks > before
 
+    def rate_factor(self, step: int) -> float:
+        """A run that follows validation warms up until its first one."""
+        if self.plan.interval is None:
+            return rate_factor(step, self.plan.steps, self.settings)
+        start = self.settings.warmup_start
+        return LOWER_RATE if self.lowered else min(start + (1 - start) * step / self.plan.interval, 1)
+
     def batches(self, start: int) -> Batches:
         """The batches for `step`, from step `start` on. Each has a pass's supports, then its queries."""
         return self.videos.batches(self._batch_requests(start))
@@ -121,7 +131,7 @@ class Stepper:
         if settings.max_grad_norm is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters.values(), settings.max_grad_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * rate_factor(step, self.plan.steps, settings)
+            group["lr"] = group["peak"] * self.rate_factor(step)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return totals

@@ -22,13 +22,14 @@ from fsar.train.data.loader import pool_of
 from fsar.train.evaluation.evaluate import Protocol, opened, score_model
 from fsar.train.fit.loop import Loop
 from fsar.train.fit.plan import WAYS, Plan, fingerprint, make_plan
+from fsar.train.heads.base import Head
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import Model, inputs_for, layers_for, prompt_note, version_notes, with_layer_defaults
 from fsar.train.run_files import Record
 from fsar.train.runs import CHECKPOINT, RESULTS, WEIGHTS, Run, hold_run, is_run, open_run
 from fsar.train.settings.methods import Method
 from fsar.train.settings.parsing import field_names, merge
-from fsar.train.settings.run_settings import Settings, resolve, with_recipe
+from fsar.train.settings.run_settings import Settings, TrainSettings, resolve, with_recipe
 
 RUNS = Path("runs")
 
@@ -89,6 +90,11 @@ class TrainingJob:
     def model(self) -> Model:
         return Model.new(self.cache, self.layers, self.settings, self.machine, self.plan.train.classes)
 
+    def _untrained(self) -> Head:
+        """The head as it is built with no run, and so with the default seed."""
+        settings = replace(self.settings, training=TrainSettings())
+        return Model.new(self.cache, self.layers, settings, self.machine, self.plan.train.classes).head
+
     def run(self, reporter: Reporter) -> Run:
         """Train what is left, without reading the test classes."""
         if is_run(self.path) and (run := open_run(self.path)).finished and not run.damage():
@@ -108,14 +114,15 @@ class TrainingJob:
             if model.head.trainable:
                 if not model.parameters:
                     reporter.say(f"With these settings {model.method} has no weights to train.")
-                    plan = replace(plan, steps=0)
+                    plan = replace(plan, steps=0, interval=None)
                 reporter.say(
                     f"Training {model.method} ({model.parameters / 1e6:.2f} M parameters) into {self.path}: "
-                    f"{plan.steps} steps on {len(plan.train)} clips of {len(plan.train.classes)} classes, "
-                    f"{self.machine.device}, {self.machine.precision}."
+                    f"{'at most ' if plan.interval else ''}{plan.steps} steps on {len(plan.train)} clips of "
+                    f"{len(plan.train.classes)} classes, {self.machine.device}, {self.machine.precision}."
                 )
-                Loop(run, model, plan, self.settings.training, reporter).train()
-                reporter.say(f"Keeping the weights of step {run.best_step}.")
+                must_win = self.settings.training.require_gain and not model.head.needs_training
+                untrained = self._untrained if must_win else None
+                Loop(run, model, plan, self.settings.training, reporter, untrained).train()
             else:
                 run.write_tensors(WEIGHTS, model.head.state_dict(), step=0)
             run.write_scores(RESULTS, [])
@@ -183,6 +190,8 @@ def _resumed(run: Run, values: Mapping[str, Any]) -> Settings:
     settings = _with_head(run, given["method"]).settings
     recorded, wanted = settings.flat(), settings.updated(given).flat()
     worked_out = {key: run.record.plan[key] for key in ("steps", "ways", "queries") if recorded[key] is None}
+    if run.record.plan.get("interval"):  # its `steps` are only a limit
+        worked_out.pop("steps", None)
     have = recorded | {key: value for key, value in worked_out.items() if wanted[key] is not None}
     if have != wanted:
         raise _other_run(run, schema.differences(have, wanted))

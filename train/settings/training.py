@@ -16,8 +16,11 @@ class TrainSettings(CheckedSettings):
 
     seed: Annotated[int, Range(0)] = 0
     steps: Annotated[int | None, Range(0)] = None
-    """Updates of the weights. None: enough to see each training clip `passes` times."""
-    passes: Annotated[float, Range(0, 1_000_000)] = 12.0
+    """Updates of the weights. Without this or `passes`, training goes on while validation improves."""
+    passes: Annotated[float | None, Range(0, 1_000_000)] = None
+    """How often each training clip is seen, where `steps` is not given."""
+    train_clips: Annotated[int | None, Range(1)] = None
+    """Train on at most this many clips, spread evenly over the classes. The seed chooses them."""
     ways: Annotated[int | None, Range(2)] = None
     shots: Annotated[int, Range(1)] = 1
     queries: Annotated[int | None, Range(1)] = None
@@ -46,13 +49,18 @@ class TrainSettings(CheckedSettings):
     draw_points: bool = True
     """Where `points` is fewer than the cache has, sample them again for each training video."""
     validations: Annotated[int, Range(1)] = 10
-    """How many times the weights are validated, after the untrained start."""
+    """How many times the weights are validated, after the start, in a run of fixed length."""
     val_episodes: Annotated[int, Range(2)] = 2000
+    val_shots: Annotated[tuple[int, ...] | None, Range(1)] = None
+    """None: 1 and 5, or as many as the validation classes can fill."""
+    require_gain: bool = True
+    """For a head that needs no training: keep it untrained, unless training gains more than chance could."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         rising = all(a < b for a, b in pairwise((0, *self.milestones, 1)))
         self.expect("milestones", rising, "a rising list of fractions of the steps, between 0 and 1")
+        self.expect("val_shots", self.val_shots != (), "one or more numbers")
 
 
 COMMON_SETTINGS = [

@@ -88,8 +88,9 @@ def test_training_learns_and_keeps_the_best_weights(tmp_path):
     curve = dict(run.curves["val/accuracy"])
     assert list(curve) == [0, 10, 20, 30, 40]
     assert curve[run.best_step] == max(curve.values()) > curve[0] + 3
-    (kept,) = evaluate(run, cache, split="val", shots=1, episodes=200, settings={"precision": "float32"})
-    assert kept.accuracy == pytest.approx(curve[run.best_step])
+    one, five = evaluate(run, cache, split="val", episodes=200, settings={"precision": "float32"})
+    assert (one.accuracy + five.accuracy) / 2 == pytest.approx(curve[run.best_step])
+    assert five.accuracy == pytest.approx(dict(run.curves["val/accuracy_5_shot"])[run.best_step])
     board = EventAccumulator(str(run.path / "tensorboard")).Reload()
     assert {event.step: event.value for event in board.Scalars("val/accuracy")} == pytest.approx(curve)
 
@@ -313,9 +314,26 @@ def test_small_data_is_trained_on_and_the_run_says_how(tmp_path, capsys):
     assert not (tmp_path / "refused").exists()
 
 
-def test_the_default_length_follows_the_data(cache):
-    assert TrainingJob(cache, {}).plan.steps == 100
+def test_a_run_that_cannot_follow_validation_has_a_length_from_the_data(cache, unvalidated):
+    for plan in TrainingJob(unvalidated, {}).plan, TrainingJob(cache, {"schedule": "steps"}).plan:
+        assert (plan.steps, plan.interval) == (100, None)
     assert TrainingJob(cache, {"passes": 100, "queries": 1, "batch": 2}).plan.steps == 100 * 36 / (2 * 10)
+
+
+def test_fewer_training_clips_are_even_nested_and_seeded(cache):
+    whole = TrainingJob(cache, {}).plan
+    few, more, other, every = (
+        TrainingJob(cache, {"train_clips": count, "seed": seed}).plan
+        for count, seed in [(14, 0), (25, 0), (14, 1), (99, 0)]
+    )
+    assert (sorted(few.train.counts), sorted(more.train.counts)) == ([2, 2, 2, 2, 3, 3], [4, 4, 4, 4, 4, 5])
+    assert set(few.train.ids) < set(more.train.ids) < set(every.train.ids) == set(whole.train.ids)
+    assert few.train.ids != other.train.ids
+    assert few.train.ids == tuple(cache.ids[row] for row in few.train.rows)
+    assert few.val.ids == whole.val.ids
+    assert "only 36 training clips" in every.notes[0]
+    with pytest.raises(UsageError, match=r"train_clips is 11.*at least 12"):
+        TrainingJob(cache, {"train_clips": 11})
 
 
 def test_what_the_cache_lacks_is_named(unvalidated, tmp_path):
