@@ -8,7 +8,6 @@ from typing import Self
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from fsar.errors import UsageError
 from fsar.stores.cache import Cache
@@ -161,6 +160,8 @@ class Model:
 
     def flops(self, videos: VideoLoader) -> int:
         """The head's multiplications and additions in matrix products, for one query video."""
+        from torch.utils.flop_counter import FlopCounterMode  # it imports triton, which is slow
+
         (batch,) = videos.in_order(torch.zeros(1, dtype=torch.long).numpy())
         del batch["labels"]
         # The counter does not know every fused kernel, and fails on views of parameters under `no_grad`.

@@ -56,7 +56,7 @@ class Drawn(NamedTuple):
 @click.argument("real", metavar="CACHE...", nargs=-1, required=True)
 @click.option("--generated", multiple=True, metavar="CACHE", help="A cache of generated clips; repeatable.")
 @click.option("--variant", "variants", multiple=True, help="Also use this variant of the real caches.")
-@click.option("--episodes", type=click.IntRange(1), default=200, show_default=True, help="At two ways.")
+@click.option("--episodes", type=click.IntRange(1), default=120, show_default=True, help="At two ways.")
 @click.option("--test", is_flag=True, help="Score the test classes, in place of the others.")
 @click.option(
     "--fit", "out", type=click.Path(path_type=Path), help="Fit the rule, and write it to this file."

@@ -7,12 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import open_clip
 import safetensors.torch
 import torch
 from torch import Tensor, nn
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2 import functional as images
 
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.encoders.base import Encoder, map_frames
@@ -80,6 +77,8 @@ class ClipEncoder(Encoder):
     @cached_property
     def _config(self) -> dict[str, Any]:
         """The model's `open_clip_config.json`."""
+        import open_clip
+
         if self._pinned:
             return {"model_cfg": open_clip.get_model_config(self._pinned.architecture)}
         config = self._checkpoint.read_json("open_clip_config.json")
@@ -108,6 +107,8 @@ class ClipEncoder(Encoder):
         return self._build("meta")
 
     def _build(self, device: str) -> Any:
+        import open_clip
+
         _ = self._config
         quiet = logging.root.manager.disable
         logging.disable(logging.WARNING)  # open_clip would warn that it has loaded no weights
@@ -165,6 +166,8 @@ class ClipEncoder(Encoder):
     @cached_property
     def _tail_prefixes(self) -> tuple[str, ...]:
         """The prefixes of the parameter names of the blocks that `clip_tokens` selects, in order."""
+        import open_clip
+
         visual, blocks = self._model.visual, self.settings.clip_tokens
         is_resnet = isinstance(visual, open_clip.modified_resnet.ModifiedResNet)
         is_vit = isinstance(visual, open_clip.transformer.VisionTransformer) and visual.pool_type == "tok"
@@ -177,6 +180,8 @@ class ClipEncoder(Encoder):
         return (*last, "ln_post.", "proj") if last else ()
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        import open_clip
+
         model, tail, _ = self._model, self._tail_prefixes, self._preprocessing
         saved = model.state_dict()
         if any(name not in saved and not name.endswith("attn_mask") for name, _ in model.named_buffers()):
@@ -201,6 +206,9 @@ class ClipEncoder(Encoder):
 
     def prepare(self, frames: Tensor) -> Tensor:
         """Resize, crop and normalise as open_clip's transform does, but on the device."""
+        from torchvision.transforms import InterpolationMode
+        from torchvision.transforms.v2 import functional as images
+
         how, own = self._preprocessing, frames.shape[-2:]
         size, zooms = how["size"], [wanted / side for wanted, side in zip(how["size"], own, strict=True)]
         resized = {
@@ -246,5 +254,7 @@ class ClipEncoder(Encoder):
 
     @cached_property
     def _tokenizer(self) -> Any:
+        import open_clip
+
         with loading(f"The tokenizer of {self._name}", "--clip"):
             return open_clip.get_tokenizer(self._source)

@@ -4,9 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import transformers
 from torch import Tensor, nn
-from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from fsar.errors import UsageError
 from fsar.pipeline.encoders.base import map_frames
@@ -40,6 +38,9 @@ class DinoEncoder(HuggingFaceEncoder):
     @cached_property
     def processor(self) -> Any:
         """The model's image processor, without its crop. If it has none, ImageNet's statistics are used."""
+        import transformers
+        from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
         if (self.checkpoint.folder / "preprocessor_config.json").exists():
             with loading(self.checkpoint.name, "--dino"):
                 processor = transformers.AutoImageProcessor.from_pretrained(

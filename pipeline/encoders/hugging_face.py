@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-import transformers
 
 from fsar.pipeline.encoders.base import Encoder
 from fsar.pipeline.encoders.checkpoint import Checkpoint, loading
@@ -20,6 +19,8 @@ class HuggingFaceEncoder(Encoder):
 
     @cached_property
     def config(self) -> Any:
+        import transformers
+
         self.checkpoint.read_json("config.json")
         with loading(self.checkpoint.name, self.checkpoint.flag):
             return transformers.AutoConfig.from_pretrained(self.checkpoint.folder, trust_remote_code=False)
@@ -37,6 +38,8 @@ class HuggingFaceEncoder(Encoder):
         }
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        import transformers
+
         transformers.logging.disable_progress_bar()
         with loading(self.checkpoint.name, self.checkpoint.flag):
             model, report = transformers.AutoModel.from_pretrained(

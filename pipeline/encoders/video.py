@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import transformers
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
@@ -33,6 +32,8 @@ class VideoEncoder(HuggingFaceEncoder):
 
     @cached_property
     def processor(self) -> Any:
+        import transformers
+
         with loading(self.checkpoint.name, "--video-model"):
             return transformers.AutoVideoProcessor.from_pretrained(
                 self.checkpoint.folder, trust_remote_code=False
