@@ -11,6 +11,7 @@ from fsar.errors import CacheError, FsarError, UsageError, VideoError
 
 if TYPE_CHECKING:
     from fsar.jobs.api import extract, register_encoder, register_head, register_tracker
+    from fsar.jobs.detect.segments import Segment
     from fsar.jobs.predict.classifier import Classifier
     from fsar.jobs.predict.results import LeaveOneOut, Prediction
     from fsar.pipeline.encoders.base import Encoder
@@ -55,6 +56,7 @@ _MODULE_OF = {
     "Classifier": "jobs.predict.classifier",
     "LeaveOneOut": "jobs.predict.results",
     "Prediction": "jobs.predict.results",
+    "Segment": "jobs.detect.segments",
     "open_cache": "stores.cache",
     "CacheDataset": "train.data.dataset",
     "compare": "train.evaluation.evaluate",
@@ -96,6 +98,7 @@ __all__ = [
     "Prediction",
     "Run",
     "Score",
+    "Segment",
     "Tats",
     "Tracker",
     "Tracks",

@@ -3,6 +3,7 @@
 import click
 
 from fsar.jobs.commands.demo import demo_command
+from fsar.jobs.commands.detect import detect_command
 from fsar.jobs.commands.drop import drop_command
 from fsar.jobs.commands.evaluate import compare, evaluate
 from fsar.jobs.commands.extract import extract_command
@@ -27,6 +28,7 @@ from fsar.jobs.commands.verify import verify_command
         sweep,
         fit_command,
         predict_command,
+        detect_command,
         info_command,
         verify_command,
         drop_command,

@@ -62,5 +62,9 @@ def echo(text: object, *, nl: bool = True, err: bool = False) -> None:
 
 
 def print_json(value: object) -> None:
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    click.echo(UNPRINTABLE.sub(lambda match: "\n" if match[0] == "\n" else json.dumps(match[0])[1:-1], text))
+    click.echo(json_text(value, indent=2))
+
+
+def json_text(value: object, indent: int | None = None) -> str:
+    text = json.dumps(value, indent=indent, ensure_ascii=False)
+    return UNPRINTABLE.sub(lambda match: "\n" if match[0] == "\n" else json.dumps(match[0])[1:-1], text)

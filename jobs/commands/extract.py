@@ -60,6 +60,26 @@ model_options = options(
     click.option("--points", type=int, help="Track this many points in each video."),
     click.option("--clusters", type=int, help="Sample the points from this many clusters of patches."),
 )
+ray_options = options(
+    click.option(
+        "--ray/--no-ray",
+        default=None,
+        help="Run on Ray, or in one process.  [default: Ray with several GPUs, or RAY_ADDRESS]",
+    ),
+    click.option(
+        "--workers", type=int, help="Use this many Ray workers.  [default: as many as the cluster holds]"
+    ),
+    click.option(
+        "--gpus-per-worker",
+        type=click.FloatRange(0, 1),
+        help="Give each Ray worker this fraction of a GPU. With 0, the workers use only CPUs.",
+    ),
+    click.option(
+        "--cpus-per-worker",
+        type=click.FloatRange(0, min_open=True),
+        help="Give each Ray worker this many cores.",
+    ),
+)
 
 
 @click.command("extract", cls=Command)
@@ -139,22 +159,7 @@ model_options = options(
     help="Fail a video after this many seconds without progress in decoding.  [default: 60]",
 )
 @click.option("--device", help="Run the models on cpu, cuda or cuda:N.  [default: by the hardware]")
-@click.option(
-    "--ray/--no-ray",
-    default=None,
-    help="Run on Ray, or in one process.  [default: Ray with several GPUs, or RAY_ADDRESS]",
-)
-@click.option(
-    "--workers", type=int, help="Use this many Ray workers.  [default: as many as the cluster holds]"
-)
-@click.option(
-    "--gpus-per-worker",
-    type=click.FloatRange(0, 1),
-    help="Give each Ray worker this fraction of a GPU. With 0, the workers use only CPUs.",
-)
-@click.option(
-    "--cpus-per-worker", type=click.FloatRange(0, min_open=True), help="Give each Ray worker this many cores."
-)
+@ray_options
 @json_option
 def extract_command(
     dataset: str,

@@ -35,5 +35,8 @@ def write_segments_csv(target: Path, segments: Sequence[Segment]) -> None:
     if not segments:
         write_output(target, csv_text([COLUMNS, [f"# {MARK}"]]).encode())
         return
-    located = (replace(segment, video=str(Path(segment.video).absolute())) for segment in segments)
+    located = (
+        each if each.video == "-" else replace(each, video=str(Path(each.video).absolute()))
+        for each in segments
+    )
     write_csv(target, COLUMNS, map(astuple, located))

@@ -79,14 +79,14 @@ class LocalPool(WorkerPool):
 
 
 def choose_pool(settings: PoolSettings) -> WorkerPool:
-    if not _wants_ray(settings):
+    if not wants_ray(settings):
         return LocalPool(settings.device)
     from fsar.jobs.ray.pool import RayPool
 
     return RayPool(settings)
 
 
-def _wants_ray(settings: PoolSettings) -> bool:
+def wants_ray(settings: PoolSettings) -> bool:
     if settings.ray is not None:
         return settings.ray
     if settings.needs_ray or os.environ.get("RAY_ADDRESS"):

@@ -4,17 +4,22 @@ import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
 
 from fsar.code_hash import code_hash
 from fsar.errors import FsarError, UsageError, VideoError
+from fsar.jobs.detect.detector import Detector
+from fsar.jobs.detect.recordings import detect_recordings
+from fsar.jobs.detect.segments import Segment
+from fsar.jobs.detect.timeline import timeline_features
 from fsar.jobs.extract.batch_runner import VideoFeatures
+from fsar.jobs.extract.workers import PoolSettings
 from fsar.jobs.predict import model_file
-from fsar.jobs.predict.clips import Clips, FrameArray, PathLike, Paths, path_list, sources_of
+from fsar.jobs.predict.clips import Clips, PathLike, Paths, path_list, sources_of
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor, batched
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
@@ -41,7 +46,7 @@ from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import new_head
 from fsar.train.runs import Run, open_run
-from fsar.train.settings.methods import MethodChoice
+from fsar.train.settings.methods import Method, MethodChoice
 from fsar.train.settings.parsing import check_name, field_names
 from fsar.train.settings.run_settings import resolve
 
@@ -121,6 +126,7 @@ class Classifier:
         name: object = "The classifier",
         *,
         method: MethodChoice | None = None,
+        spec: FeatureSpec | None = None,
         always_label: bool = False,
         device: str | None = None,
         progress: bool = False,
@@ -130,9 +136,13 @@ class Classifier:
         self = cls.__new__(cls)
         changes = self._set_up(features, True, always_label, device, progress)
         saved, self._scorer = model_file.unpack(content, name, method, self._machine)
-        self.features = VideoFeatureExtractor.of_layers(
-            saved.layers, known_paths(saved.layers, changes, name), self._machine.device, name, "fitted with"
-        )
+        if spec is None:
+            changes = known_paths(saved.layers, changes, name)
+            self.features = VideoFeatureExtractor.of_layers(
+                saved.layers, changes, self._machine.device, name, "fitted with"
+            )
+        else:  # from `loader`
+            self.features = VideoFeatureExtractor(spec, saved.layers, self._machine.device)
         self._head, self._method, self.durations = self._scorer.head, saved.method, saved.durations
         self._inputs = Inputs(shapes=saved.shapes, layers=saved.layers, train_classes=saved.train_classes)
         return self
@@ -147,6 +157,16 @@ class Classifier:
         """The content of the file that `save` writes."""
         remember_paths(self.features.records)
         return with_checksum(self._content())
+
+    def loader(self) -> Callable[..., Self]:
+        """Return a function of `device` that makes a copy. Ray can send it, with the user's own classes."""
+        return partial(
+            self.from_bytes,
+            with_checksum(self._content()),
+            method=Method(self._method, type(self._head), None),
+            spec=replace(self.features.spec),
+            always_label=self.always_label,
+        )
 
     @property
     def classes(self) -> list[str]:
@@ -247,19 +267,31 @@ class Classifier:
         Windows start `stride` seconds apart, by default half a window. The rest is as in `fit`.
         """
         classes, windows = self.classes, Windows.given(window, stride)
-        sources: list[Source] = []
-        with IsolatedDecoder(fps=self.features.spec.fps) as decoder:
-            for clip in sources_of(videos, fps):
-                try:
-                    sources += _cut(clip, windows, decoder) if windows else [clip]
-                except VideoError as error:
-                    _report(error, on_error)
+        sources, report = sources_of(videos, fps), partial(_report, on_error=on_error)
+        if windows:
+            with closing(timeline_features(self.features, windows, sources, self.reporter, report)) as parts:
+                return [each for cut, batch in parts for each in self.score(batch).predictions(classes, cut)]
         predictions = []
         results = self.features.extract(sources, len(sources))
         with self._batches("Predicting", results, len(sources), on_error) as batches:
             for indices, batch in batches:
                 predictions += self.score(batch).predictions(classes, [sources[index] for index in indices])
         return predictions
+
+    def detect(
+        self, videos: Clips, *, fps: float | None = None, on_error: OnError | None = None, **ray: Any
+    ) -> list[Segment]:
+        """Return the segments of each recording in order. A recording is a path or an array, as in `fit`.
+
+        The other keywords are the Ray flags of `fsar extract`, such as `workers=4`.
+        """
+        pool = PoolSettings(device="cpu" if self._machine.device.type == "cpu" else None, **ray)
+        found = detect_recordings(self, sources_of(videos, fps), pool, partial(_report, on_error=on_error))
+        return [segment for segments in found.values() for segment in segments]
+
+    def stream(self, frames: Iterable[Any], *, fps: float, name: str = "stream") -> Generator[Segment]:
+        """Yield each segment soon after it ends. `frames` is any iterable of RGB uint8 arrays (H, W, 3)."""
+        return Detector(self).in_frames(frames, fps, name)
 
     def leave_one_out(self) -> LeaveOneOut:
         """Label each support clip as a classifier fitted without its recording would. No video is read."""
@@ -340,12 +372,6 @@ class Classifier:
         with closing(results), self.reporter.task(title, count, "clips") as advance:
             batches = batched(usable(), _BATCH_SIZE)
             yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
-
-
-def _cut(clip: Source, windows: Windows, decoder: IsolatedDecoder) -> list[Source]:
-    seconds = clip.seconds if isinstance(clip, FrameArray) else decoder.duration(clip)
-    spans = (np.round(np.add(each.interval, clip.interval[0]), 3) for each in windows.cut(clip.path, seconds))
-    return [replace(clip, start=float(start), end=float(end)) for start, end in spans]
 
 
 def _report(error: VideoError, on_error: OnError | None) -> None:

@@ -20,11 +20,15 @@ def as_table(predictions: Sequence[Prediction], *, timeline: bool) -> str:
     for each in predictions:
         ranked = sorted(each.scores.items(), key=lambda pair: -pair[1])[:_CLASSES_SHOWN]
         (label, best), *others = [(NONE, each.none), *ranked] if each.label is None else ranked
-        span = [_clock(seconds) for seconds in (each.start, each.end) if seconds is not None]
+        span = [clock(seconds) for seconds in (each.start, each.end) if seconds is not None]
         rest = ", ".join(f"{name} {probability:.1%}" for name, probability in others)
         if each.label is None:
             rest = f"nearest: {others[0][0]}"
         rows.append([printable(cell) for cell in (each.video, *span, label, f"{best:.1%}", rest)])
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return "".join("  ".join(map(set_cell_size, row, widths)).rstrip() + "\n" for row in rows)
 
@@ -44,6 +48,6 @@ def as_csv(predictions: Sequence[Prediction], classes: Sequence[str], *, timelin
     return to_csv([*fixed, *(f"p({printable(name)})" for name in classes)], rows)
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     minutes, hundredths = divmod(round(seconds * 100), 6000)
     return f"{minutes // 60}:{minutes % 60:02}:{hundredths / 100:05.2f}"

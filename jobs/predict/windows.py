@@ -12,6 +12,9 @@ MAX_WINDOWS = 200_000
 _END_TOLERANCE = 0.05
 """Seconds at a video's end that get no window of their own."""
 
+Span = tuple[float, float]
+"""A start and an end, in seconds."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Windows:
@@ -33,15 +36,26 @@ class Windows:
             raise UsageError("--stride is the step between windows, so it needs --window.")
         return None if window is None else cls(window=window, stride=stride)
 
+    @property
+    def step(self) -> float:
+        return self.stride or self.window / 2
+
+    def span(self, index: int) -> Span:
+        return round(index * self.step, 3), round(index * self.step + self.window, 3)
+
+    def count_before_last(self, total: float) -> int:
+        """Return how many windows come before the last one, in a video of `total` seconds."""
+        return max(math.ceil((total - self.window - _END_TOLERANCE) / self.step), 0)
+
+    def last(self, total: float) -> Span:
+        """The last window ends at the video's end. A short video is one window."""
+        return round(total - self.window, 3) if self.count_before_last(total) else 0.0, round(total, 3)
+
     def cut(self, path: str, total: float) -> list[Source]:
-        """Cut a video of `total` seconds. The last window ends at its end. A short video is one window."""
-        stride = self.stride or self.window / 2
-        last = max(total - self.window, 0.0)
-        count = math.ceil((last - _END_TOLERANCE) / stride) if last > _END_TOLERANCE else 0
-        if count >= MAX_WINDOWS:
+        """Cut a video of `total` seconds."""
+        if (count := self.count_before_last(total)) >= MAX_WINDOWS:
             raise VideoError(
                 f"{path} would take {count + 1:,} windows, over the limit of {MAX_WINDOWS:,}. Give a longer "
                 "--stride."
             )
-        starts = [*(index * stride for index in range(count)), last if count else 0.0]
-        return [Source(path, round(start, 3), round(min(start + self.window, total), 3)) for start in starts]
+        return [Source(path, *span) for span in (*map(self.span, range(count)), self.last(total))]

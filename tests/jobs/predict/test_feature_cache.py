@@ -42,7 +42,7 @@ def test_only_new_and_changed_clips_are_extracted(support, clips, extracted, mon
     fsar.Classifier(points=8).fit(support)
     assert len(taken(extracted)) == 6
 
-    monkeypatch.setattr("fsar.jobs.predict.feature_cache._version", lambda _: "another release")
+    monkeypatch.setattr("fsar.jobs.predict.array_files._version", lambda _: "another release")
     classifier.fit(support)
     assert len(taken(extracted)) == 6
 

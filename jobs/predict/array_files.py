@@ -1,0 +1,69 @@
+"""Arrays that are kept between calls in the user's cache folder.
+
+Each file is named after a hash of everything that affects its content, and is written atomically. So no file
+becomes outdated, and concurrent calls need no lock.
+"""
+
+import hashlib
+import io
+import json
+import os
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import pooch
+from numpy.typing import NDArray
+
+from fsar.progress import say
+from fsar.stores.location import Folder
+
+DAYS_KEPT = 30
+
+_version = cache(version)
+
+
+class ArrayFiles:
+    """A subfolder of the user's cache folder. `contents` says in messages what it holds."""
+
+    def __init__(self, subfolder: str, contents: str) -> None:
+        self._folder, self._contents = Folder(Path(pooch.os_cache("fsar"), subfolder)), contents
+        self.root, self._writable = self._folder.root, True
+
+    def touch(self, name: str) -> bool:
+        """Set a file's modification time to now, to record its use. Return whether it can be read."""
+        with suppress(OSError):
+            os.utime(self.root / name)
+        return os.access(self.root / name, os.R_OK)
+
+    def get(self, name: str) -> dict[str, NDArray[Any]] | None:
+        """Read a file's arrays. Return None if it is missing or fails its checksum."""
+        self.touch(name)
+        try:
+            with (self.root / name).open("rb") as file:
+                return dict(np.lib.npyio.NpzFile(file))
+        except (OSError, ValueError, EOFError, BadZipFile):
+            return None
+
+    def put(self, name: str, arrays: dict[str, NDArray[Any]]) -> None:
+        if not self._writable:
+            return
+        np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+        try:
+            self._folder.put(name, buffer.getvalue())
+        except OSError as error:
+            self._writable = False
+            say(
+                f"{self._contents} cannot be kept in {self._folder} ({error.strerror}), so each call will "
+                "compute them again. Set XDG_CACHE_HOME to a folder with room that you can write to."
+            )
+
+
+def file_name(*facts: object) -> str:
+    """Hash `facts` and fsar's version, since another release may compute different features."""
+    text = json.dumps([_version("fsar"), *facts], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32] + ".npz"

@@ -1,0 +1,130 @@
+"""`Classifier.detect` and `stream`, and the windows that are kept between calls."""
+
+import os
+import shutil
+from itertools import islice
+
+import pytest
+
+import fsar
+from fsar.errors import VideoError
+from fsar.jobs.detect import kept_windows
+from fsar.jobs.detect.detector import SHORT, USUAL, Detector, pick_windows
+from fsar.pipeline.video.isolated import IsolatedDecoder
+from fsar.progress import Reporter
+from tests.factories.videos import write_frames, write_video
+from tests.jobs.detect.conftest import SCRIPT, acted
+
+QUIET = Reporter(enabled=False)
+
+
+@pytest.fixture
+def classifier(examples):
+    return fsar.Classifier(precision="float32").fit(examples)
+
+
+def spans(segments):
+    return [(each.label, each.start, each.end) for each in segments]
+
+
+def test_a_file_a_folder_an_array_and_an_iterator_give_the_segments(classifier, recording, tmp_path):
+    found = classifier.detect(recording)
+
+    assert [each.label for each in found] == [name for name, _ in SCRIPT]
+    assert [each.start for each in found] == pytest.approx([0, 4, 7.5], abs=0.45)
+    assert (found[-1].video, found[-1].end) == (recording, 12)
+    (write_frames(tmp_path / "frames", acted()) / "fps.txt").write_text("10")
+    assert spans(classifier.detect(tmp_path / "frames")) == spans(found)
+    assert spans(classifier.stream(acted(), fps=10)) == spans(found)
+
+    camera = iter(acted([*SCRIPT, ("falling", 60)]))
+    assert spans(islice(classifier.stream(camera, fps=10), 2)) == spans(found[:2])
+    assert len(list(camera)) > 400  # the segments came long before the stream's end
+
+
+def test_unrelated_time_has_no_segment_unless_a_label_is_forced(examples):
+    unrelated = {"none": [acted([("unrelated", 2.2)], seed) for seed in range(3)]}
+    classifier = fsar.Classifier().fit(examples, unrelated, fps=10)
+    frames = acted([("rising", 4), ("unrelated", 5), ("falling", 4)])
+    first, second = classifier.detect(frames, fps=10)
+    assert (first.label, second.label) == ("rising", "falling")
+    assert (first.end, second.start) == pytest.approx((4, 9), abs=1)
+    classifier.always_label = True
+    assert sum(each.end - each.start for each in classifier.detect(frames, fps=10)) == pytest.approx(13)
+
+
+def test_other_examples_decode_and_embed_nothing(classifier, examples, recording, extracted, monkeypatch):
+    first = classifier.detect(recording)
+    renamed = {name.upper(): sorted((examples / name).iterdir())[:2] for name, _ in SCRIPT}
+    refitted = fsar.Classifier(precision="float32").fit(renamed)
+    extracted.clear()
+    monkeypatch.setattr(IsolatedDecoder, "sample", pytest.fail)
+
+    assert [each.label.lower() for each in refitted.detect(recording)] == [each.label for each in first]
+    assert spans(classifier.detect(recording)) == spans(first)
+    assert extracted == []
+
+
+def test_another_head_or_a_changed_file_does_not_use_what_was_kept(classifier, examples, recording, tmp_path):
+    copy = shutil.copy(recording, tmp_path / "copy.mkv")
+    classifier.detect(copy)
+    assert fsar.Classifier(precision="float32", method="dino-freeze").fit(examples).detect(copy) is not None
+    assert len(list((tmp_path / "user-cache/fsar/recordings").iterdir())) == 2
+    write_video(copy, acted([("falling", 12)]), 10, "ffv1")
+    assert spans(classifier.detect(copy)) == [("falling", 0, 12)]
+
+
+@pytest.mark.parametrize("stop_after", [5, 17])
+def test_an_interrupted_recording_resumes(classifier, recording, extracted, tmp_path, stop_after):
+    def table(windows):
+        return [value for each in windows for value in (each.start, each.end, *each.probabilities)]
+
+    whole = list(Detector(classifier).scored_windows(recording, QUIET))
+    shutil.rmtree(tmp_path / "user-cache/fsar/recordings")
+    interrupted = Detector(classifier).scored_windows(recording, QUIET)
+    assert len(list(islice(interrupted, stop_after))) == stop_after
+    interrupted.close()
+    extracted.clear()
+
+    assert table(Detector(classifier).scored_windows(recording, QUIET)) == pytest.approx(
+        table(whole), abs=1e-3
+    )
+    assert len(extracted) <= len(whole) - stop_after
+
+
+def test_a_damaged_kept_file_is_computed_again(classifier, recording, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept_windows, "WINDOWS_A_FILE", 4)
+    found = classifier.detect(recording)
+    files = (tmp_path / "user-cache/fsar/recordings").glob("*/[0-9]*.npz")
+    second = sorted(files, key=lambda file: int(file.stem))[1]
+    second.write_bytes(second.read_bytes()[:-900])
+    assert spans(classifier.detect(recording)) == spans(found)
+
+
+def test_a_recording_that_turns_out_damaged_fails_every_time(classifier, recording, monkeypatch):
+    def damaged(self, source, rate, real=IsolatedDecoder.sample):
+        yield from real(self, source, rate)
+        if not source.start:
+            raise VideoError("too many of its frames cannot be decoded")
+
+    monkeypatch.setattr(IsolatedDecoder, "sample", damaged)
+    for _ in range(2):
+        with pytest.raises(VideoError, match="too many"):
+            classifier.detect(recording)
+
+
+def test_the_least_used_recordings_make_room(classifier, recording, tmp_path, monkeypatch):
+    monkeypatch.setattr(kept_windows, "MAX_BYTES", 250)
+    folder, now = tmp_path / "user-cache/fsar/recordings", tmp_path.stat().st_mtime
+    for name, days in {"a" * 32: 1, "b" * 32: 3, "c" * 32: 2, "notes": 99}.items():
+        (folder / name).mkdir(parents=True)
+        (folder / name / "0.npz").write_bytes(bytes(100))
+        os.utime(folder / name, (now - days * 86400,) * 2)
+    classifier.detect(recording)
+    assert {"a" * 32, "c" * 32, "notes"} < {each.name for each in folder.iterdir()}
+    assert not (folder / ("b" * 32)).exists()
+
+
+def test_the_window_follows_the_examples_and_not_the_ranges_added_later():
+    assert pick_windows([1.2] * 25) == pick_windows([1.2] * 25 + [3.5] * 40) == SHORT
+    assert pick_windows([3, 10] * 12) == pick_windows([0.2, 5, 30, 8, 12]) == pick_windows([]) == USUAL
