@@ -49,11 +49,11 @@ def evidence(episodes: Similarities, *, mirror: bool = True) -> Evidence:
     predicted, held_out = [], []
     for cue in KERNEL_WIDTHS:
         among, across = _kernels(episodes, cue, share, mirror)
-        inverse = torch.linalg.inv_ex(among * both_present + ridge)[0]
+        inverse = _inverse(among * both_present + ridge)
         solved = inverse @ targets
         predicted.append(across @ solved * balance)
         with torch.no_grad():  # the closed form of cross-validation in ridge regression
-            held_out.append((targets - torch.linalg.solve_ex(inverse * same_fold, solved)[0]) * balance)
+            held_out.append((targets - _solve(inverse * same_fold, solved)) * balance)
 
     with torch.no_grad():
         variety = {cue: _variety(_of(episodes.supports, cue), in_class) for cue in ("clip", "dino", "scene")}
@@ -81,6 +81,22 @@ def mirror_weight(episodes: Similarities) -> Tensor:
     most = (same_class * own[:, None] * own[:, :, None]).sum((1, 2), keepdim=True)
     agreement = (same_class * handed).sum((1, 2), keepdim=True) / (most + MIRROR_PRIOR)
     return 1 - agreement.clamp(0, 1) ** 3
+
+
+def _inverse(matrices: Tensor) -> Tensor:
+    """Kernels are positive definite, which halves the work. Any other matrix gives NaN."""
+    factors, failed = torch.linalg.cholesky_ex(matrices)
+    identity = torch.eye(matrices.shape[-1], device=matrices.device)
+    root: Tensor = torch.linalg.solve_triangular(factors, identity, upper=False)
+    return (root.mT @ root) * torch.where(failed > 0, torch.nan, 1)[:, None, None]
+
+
+def _solve(matrices: Tensor, values: Tensor) -> Tensor:
+    """For positive definite matrices. `torch.cholesky_solve` would wait for a GPU."""
+    factors = torch.linalg.cholesky_ex(matrices)[0]
+    halfway = torch.linalg.solve_triangular(factors, values, upper=False)
+    solved: Tensor = torch.linalg.solve_triangular(factors.mT, halfway, upper=True)
+    return solved
 
 
 def _kernels(episodes: Similarities, cue: str, share: Tensor, mirror: bool) -> list[Tensor]:

@@ -47,12 +47,20 @@ def adapt(found: Evidence, weights: Tensor) -> Tensor:
     """The factors (E, cues) on the weights that best classify the held-out supports, by Gauss–Newton."""
     _, supports, ways = found.members.shape
     usable = (found.members * (found.members.sum(1, keepdim=True) > 1)).sum(2)  # a lone support has no match
-    logs, held_out = torch.zeros_like(weights), found.held_out * usable[..., None, None]
+    logs = torch.zeros_like(weights)
+    if supports <= ways:
+        return logs.exp()
+    # (E, cues, N, S): with the longest axis last, a CPU works on several numbers at once.
+    held_out = found.held_out.permute(0, 3, 2, 1).contiguous() * usable[:, None, None]
+    right = (held_out * found.members.mT.contiguous()[:, None]).sum((2, 3))
     prior = torch.eye(len(CUES), device=logs.device) / PRIOR_STD**2
-    for _ in range(NEWTON_STEPS if supports > ways else 0):
-        terms = held_out * (weights * logs.exp())[:, None, None]
-        probabilities = terms.sum(-1).softmax(-1)[..., None]
-        slope = ((probabilities - found.members[..., None]) * terms).sum((1, 2)) + logs @ prior
-        gaps = ((terms - (probabilities * terms).sum(2, keepdim=True)) * probabilities.sqrt()).flatten(1, 2)
-        logs -= torch.linalg.solve_ex(gaps.mT @ gaps + prior, slope)[0].clamp(-PRIOR_STD, PRIOR_STD)
+    for _ in range(NEWTON_STEPS):
+        current = weights * logs.exp()
+        probabilities = (current[:, None] @ held_out.flatten(2)).view(-1, 1, ways, supports).softmax(2)
+        weighted = held_out * probabilities
+        expected = weighted.sum(2, keepdim=True)
+        slope = current * (expected.sum((2, 3)) - right) + logs @ prior
+        curvature = weighted.flatten(2) @ (held_out - expected).flatten(2).mT
+        curvature = curvature * current[:, None] * current[..., None] + prior
+        logs -= torch.linalg.solve_ex(curvature, slope)[0].clamp(-PRIOR_STD, PRIOR_STD)
     return logs.exp()
