@@ -75,9 +75,7 @@ class Loop:
 
     def _start(self, curves: Curves) -> Stepper | None:
         if self._untrained and self.val_videos:
-            untrained = validate(
-                self._untrained_head(), self.val_videos, self.plan, self.settings.val_episodes
-            )
+            untrained = validate(self._untrained_head(), self.val_videos, self.plan)
             self._answers.append(untrained.answers)
             self.reporter.say(f"Without training: {self._describe(untrained)}")
         self._calibrate(self.model.head)
@@ -238,7 +236,7 @@ class Loop:
         merit = [float(step)]
         line = None
         if self.val_videos is not None:
-            found = validate(self.model.head, self.val_videos, self.plan, self.settings.val_episodes)
+            found = validate(self.model.head, self.val_videos, self.plan)
             curves.add(step, found.values)
             if self._untrained:
                 self._answers.append(found.answers)

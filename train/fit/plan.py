@@ -17,10 +17,13 @@ from fsar.train.settings.run_settings import Settings, TrainSettings
 WAYS = 5
 QUERIES = 3
 VAL_SHOTS = (1, 5)
+VAL_EPISODES = 2000
+VAL_EPISODES_A_STEP = 10
+"""So many episodes, at both shots, cost the slowest head a quarter of a step."""
 PASSES = 12
 """The default length of a run that cannot follow validation."""
 MIN_STEPS = 100
-FIXED_SCHEDULE = ("warmup", "schedule", "milestones", "validations")
+FIXED_SCHEDULE = ("warmup", "schedule", "milestones", "rate_epochs", "validations")
 """These settings refer to the number of steps, so that must be known where one of them is changed."""
 DIGESTS_KEPT = 8
 """A run records the content hashes of this many clips of each training class."""
@@ -39,6 +42,7 @@ class Plan:
     interval: int | None = None
     """The steps between validations, where the run's length follows them (see `convergence.py`)."""
     val_shots: tuple[int, ...] = ()
+    val_episodes: int = VAL_EPISODES
     views: int = 0
     """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
@@ -55,6 +59,7 @@ class Plan:
             "steps": self.steps,
             "interval": self.interval,
             "val_shots": list(self.val_shots),
+            "val_episodes": self.val_episodes,
             "ways": self.ways,
             "queries": self.queries,
             "views": self.views,
@@ -129,6 +134,8 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         steps=steps,
         interval=interval,
         val_shots=val_shots,
+        val_episodes=training.val_episodes
+        or min(VAL_EPISODES, VAL_EPISODES_A_STEP * (interval or VAL_EPISODES)),
         ways=ways,
         queries=queries,
         views=views,

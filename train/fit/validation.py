@@ -28,7 +28,7 @@ class Validation:
     """(2, S, V): how often each clip was classified correctly, and how often it was a query."""
 
 
-def validate(head: Head, videos: VideoLoader, plan: Plan, episodes: int) -> Validation:
+def validate(head: Head, videos: VideoLoader, plan: Plan) -> Validation:
     """Every call scores the same episodes."""
     embedded, labels = embed(head, videos), videos.pool.labels
     outcomes = {
@@ -38,7 +38,7 @@ def validate(head: Head, videos: VideoLoader, plan: Plan, episodes: int) -> Vali
             videos.machine,
             ways=plan.val_ways,
             shots=shots,
-            episodes=episodes,
+            episodes=plan.val_episodes,
             seed=0,
             keep_predictions=True,
         )

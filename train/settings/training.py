@@ -50,7 +50,8 @@ class TrainSettings(CheckedSettings):
     """Where `points` is fewer than the cache has, sample them again for each training video."""
     validations: Annotated[int, Range(1)] = 10
     """How many times the weights are validated, after the start, in a run of fixed length."""
-    val_episodes: Annotated[int, Range(2)] = 2000
+    val_episodes: Annotated[int | None, Range(2)] = None
+    """At each number of shots. None: 2000, or fewer where validations are only a few steps apart."""
     val_shots: Annotated[tuple[int, ...] | None, Range(1)] = None
     """None: 1 and 5, or as many as the validation classes can fill."""
     require_gain: bool = True

@@ -30,7 +30,9 @@ def test_a_run_that_reaches_the_limit_ends_at_the_lower_rate():
     assert stages(list(range(MAX_VALIDATIONS + 1)))[-7:] == [0, 1, 1, 1, 1, 1, 1]
 
 
-def test_more_clips_are_validated_less_often():
+def test_validation_stays_cheap_beside_the_steps(cache):
+    settings = [{}, {"steps": 125}, {"val_episodes": 3000}]
+    assert [TrainingJob(cache, each).plan.val_episodes for each in settings] == [250, 2000, 3000]
     assert [validation_interval(*clips, 20) for clips in [(360, 100), (200, 720), (2700, 720)]] == [
         25,
         72,
