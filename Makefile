@@ -12,7 +12,7 @@ home = $(if $(filter ~/%,$(firstword $1)),$(HOME)$(subst ^~,,^$1),$1)
 path = $(call quoted,$(call home,$1))
 need_dataset = $(if $(DATASET),,$(error Name a data set, as in: make $@ DATASET=hmdb51))
 
-.PHONY: help install demo test test-oldest extract submit bench
+.PHONY: help install demo test test-oldest extract submit bench gpu-check
 .NOTPARALLEL:
 
 help:
@@ -22,6 +22,7 @@ help:
 	@echo 'make extract DATASET=hmdb51   [DATA=data/hmdb51] [CACHE=stores/hmdb51] [ARGS=...]'
 	@echo 'make submit DATASET=hmdb51    the same as a job on the Ray cluster at RAY_ADDRESS'
 	@echo 'make bench                    time extraction, training and evaluation [ARGS=...]'
+	@echo 'make gpu-check                compare a GPU with the CPU and time each stage, within 8 minutes'
 	@echo 'make install                  only build $(VENV), which the others do on first use'
 
 install: $(VENV)/.installed
@@ -68,3 +69,6 @@ submit: install
 
 bench: install
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+gpu-check: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.gpu_check $(ARGS)

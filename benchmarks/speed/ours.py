@@ -35,9 +35,11 @@ def hardware(load: Workload) -> dict[str, Any]:
     return {"device": device.type, "precision": pick_precision(device), "name": name}
 
 
-def extract(load: Workload, data: str, flags: list[str]) -> dict[str, Any]:
+def extract(
+    load: Workload, data: str, flags: list[str], split: str = "test", cache: str = ""
+) -> dict[str, Any]:
     """A clip's share of `fsar extract`, from when the models are loaded until the command returns."""
-    cache, loaded, init = str(load.new_folder() / "cache"), [], Extractor.__init__
+    cache, loaded, init = cache or str(load.new_folder() / "cache"), [], Extractor.__init__
 
     def load_models_first(extractor: Extractor, *arguments: Any) -> None:
         init(extractor, *arguments)
@@ -45,7 +47,7 @@ def extract(load: Workload, data: str, flags: list[str]) -> dict[str, Any]:
         loaded.append(load.now())
 
     with patch.object(Extractor, "__init__", load_models_first):
-        places = ["--data", data, "--as-split", "test", "--cache", cache]
+        places = ["--data", data, "--as-split", split, "--cache", cache]
         main(["extract", "folder", *places, *flags], standalone_mode=False)
     seconds = load.now() - loaded[0]
     clips = len(open_cache(cache).rows(None, ["appearance", "motion", "clip"]))
@@ -89,7 +91,7 @@ def step(load: Workload, cache: str, precision: str) -> dict[str, Any]:
     return {"seconds": (times[last] - times[first]) / load.steps, "flops": flops, "run": run.path}
 
 
-def evaluation(load: Workload, cache: str, run: str) -> dict[str, Any]:
+def evaluation(load: Workload, cache: str, run: str, split: str = "test") -> dict[str, Any]:
     """`fsar eval RUN --shots 1` from opening the cache, and the part of it that embeds the videos."""
     keep_freed_memory()
     times, embed = [load.now()], evaluate.embed
@@ -102,7 +104,9 @@ def evaluation(load: Workload, cache: str, run: str) -> dict[str, Any]:
 
     settings = {"device": load.device}
     with patch.object(evaluate, "embed", timed_embed):
-        (score,) = evaluate.evaluate(run, cache, shots=1, episodes=load.episodes, settings=settings)
+        (score,) = evaluate.evaluate(
+            run, cache, split=split, shots=1, episodes=load.episodes, settings=settings
+        )
     seconds = {"seconds": load.now() - times[0], "embedding": times[2] - times[1]}
     return seconds | {"videos": score.videos, "flops": score.flops * score.videos}
 
@@ -129,14 +133,14 @@ def stages(load: Workload, models: dict[str, Any], weights: str | None) -> list[
         pixels = real.encoder(kind).prepare(video.to(device).permute(0, 3, 1, 2))
         pixels = torch.stack([pixels] * count).to(getattr(torch, precision))
         encode = partial(real.encoder(kind).encode, pixels)
-        flops = _flops(meta.encoder(kind).encode, pixels.to("meta", torch.float32))
+        flops = count_flops(meta.encoder(kind).encode, pixels.to("meta", torch.float32))
         found.append((name, precision, load.time(encode, 3), flops))
     cluster = partial(cluster_patches, encode()["patches"], settings.clusters, settings.clustering)
-    found.append(("k-means", "float32", load.time(cluster, 3), _flops(cluster)))
+    found.append(("k-means", "float32", load.time(cluster, 3), count_flops(cluster)))
     if weights:
         network = CoTracker(Path(weights), device="meta", precision="float32").network
         with_support_grid = torch.empty(1, load.points + SUPPORT**2, 3, device="meta")
-        flops = count * _flops(network, [video.to("meta")], with_support_grid, [False, True])
+        flops = count * count_flops(network, [video.to("meta")], with_support_grid, [False, True])
         queries = np.float32([(n % 8, xy, -xy) for n, xy in enumerate(np.linspace(-1, 1, load.points))])
         for precision in ("float32", "bfloat16"):
             tracker = CoTracker(Path(weights), device=load.device, precision=precision)
@@ -145,7 +149,7 @@ def stages(load: Workload, models: dict[str, Any], weights: str | None) -> list[
     return [(f"{name}, {8 * count} frames", *rest) for name, *rest in found]
 
 
-def _flops(function: Callable[..., object], *arguments: object) -> int:
+def count_flops(function: Callable[..., object], *arguments: object) -> int:
     with FlopCounterMode(display=False) as counter:
         function(*arguments)
     return int(counter.get_total_flops())

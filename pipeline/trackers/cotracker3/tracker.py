@@ -18,6 +18,8 @@ from fsar.pipeline.transfers import Transfers
 SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped
 CPU = Chunks(batch_frames=1, encoder_frames=1, correlation_tokens=512, transformer_tokens=1024)
 GPU = Chunks(batch_frames=256, encoder_frames=16, correlation_tokens=32768, transformer_tokens=131072)
+FLOAT32_PRECISION = "ieee"
+"""Not "tf32", which rounds float32 inputs to 10 bits and is the default for a GPU's convolutions."""
 
 
 class CoTracker(Tracker):
@@ -62,8 +64,8 @@ class CoTracker(Tracker):
 
         starts = asked[:, :points, 0]
         backward = [False] if not starts.any() else [True] if (starts == frames - 1).all() else [False, True]
-        upload = self.transfers.upload
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), _full_float32():
+        upload, full_float32 = self.transfers.upload, float32_as(FLOAT32_PRECISION)
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), full_float32:
             estimates = self.network([upload(video) for video in videos], upload(asked), backward)
         wait = self.transfers.download(estimates[:, :points])
 
@@ -86,15 +88,15 @@ def _support_grid(height: int, width: int) -> np.ndarray:
 
 
 @contextmanager
-def _full_float32() -> Iterator[None]:
-    """Turn off TF32, which rounds float32 inputs to 10 bits and is the default for a GPU's convolutions."""
+def float32_as(precision: str) -> Iterator[None]:
+    """Run float32 matrix products and convolutions as "ieee" or as "tf32"."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv]
     before = [each.fp32_precision for each in kernels]
     for each in kernels:
-        each.fp32_precision = "ieee"
+        each.fp32_precision = precision
     try:
         yield
     finally:
-        for each, precision in zip(kernels, before, strict=True):
-            each.fp32_precision = precision
+        for each, earlier in zip(kernels, before, strict=True):
+            each.fp32_precision = earlier

@@ -100,8 +100,8 @@ def miniature():
         stride=4,
         latent_dim=CHANNELS,
         corr_levels=4,
-        time_emb=seeded("time", 1, 5, INPUTS),
-        interpolate_time_embed=lambda _, frames: seeded("time", 1, frames, INPUTS),
+        time_emb=nn.Buffer(seeded("time", 1, 5, INPUTS)),
+        interpolate_time_embed=lambda state, frames: seeded("time", 1, frames, INPUTS).to(state.device),
     )
     model.eval().requires_grad_(False)
     for name, weight in model.named_parameters():
