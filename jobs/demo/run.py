@@ -17,6 +17,9 @@ from fsar.stores.manifest import read_manifest
 from fsar.train.fit.training import TrainingJob, train
 from fsar.train.runs import Run
 
+FUSED_STEPS = 50
+"""`fused` tells these classes apart before any training, so a longer run would show nothing more."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Demo:
@@ -42,8 +45,12 @@ def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) ->
     listing, settings, options = prepare("folder", clips, cache, "lite", {})
     extract(listing, cache, settings, options)
 
-    say("3/4 Training the fused model, and scoring it beside frozen CLIP on unseen classes")
-    methods: list[dict[str, Any]] = [{"method": "fused", "steps": steps}, {"method": "clip-freeze"}]
+    say("3/4 Training fused, and trokens on motion alone; scoring them beside frozen CLIP on unseen classes")
+    methods: list[dict[str, Any]] = [
+        {"method": "fused", "steps": FUSED_STEPS if steps is None else steps},
+        {"method": "trokens", "appearance": False, "steps": steps},
+        {"method": "clip-freeze"},
+    ]
     runs = [
         train(cache, TrainingJob(cache, values, parent=folder / "runs").path, settings=values, progress=True)
         for values in methods

@@ -11,7 +11,8 @@ from fsar.train.parts.space_time import ParallelBlock, SerialBlock
 def point_attention(head: Head, features: Features) -> Tensor | None:
     """How much each point is attended to by the points of its frame in the last block: (V, T, M).
 
-    The mean over heads and attending points, where uniform attention is 1. None without such a block.
+    The mean over heads and attending points, where uniform attention is 1. A point gets 0 while it is masked,
+    as all points of a frame may be. None without such a block.
     """
     blocks = [part for part in head.modules() if isinstance(part, ParallelBlock | SerialBlock)]
     if not blocks:
@@ -21,4 +22,4 @@ def point_attention(head: Head, features: Features) -> Tensor | None:
         head.encode(features)
     points = features["tracks"].shape[2]
     received = torch.cat(seen)[..., -points:, -points:].mean((-3, -2))  # a class token may come first
-    return received / received.mean(-1, keepdim=True)
+    return received / received.mean(-1, keepdim=True).clamp_min(1e-12)

@@ -29,7 +29,7 @@ def test_it_ends_with_a_report_and_does_nothing_twice(demo, tmp_path, monkeypatc
     for section in ("scores", "training", "classes", "confusions", "episode", "attention"):
         assert f'<section id="{section}">' in page
     assert 'id="left-out"' not in page
-    for method in ("fused", "clip-freeze"):
+    for method in ("fused", "trokens", "clip-freeze"):
         (run,) = tmp_path.glob(f"demo/runs/*-{method}-*")
         scores = fsar.open_run(run).results
         assert [(score.shots, score.videos) for score in scores] == [(1, 12), (5, 12)]

@@ -91,3 +91,5 @@ def test_attention_equals_torchs_own_in_the_last_block(cache, block, first):
     expected = 6 * received / received.sum(1, keepdim=True)
     torch.testing.assert_close(point_attention(model.head, features)[0], expected)
     assert len(follow(model, pool).attention.frames) == 8
+    seeded_later = features | {"seed_frame": features["seed_frame"] + 1}
+    assert point_attention(model.head, seeded_later).isfinite().all()

@@ -45,7 +45,9 @@ def run_of(cache, tmp_path_factory):
 
     def run(method, **settings):
         steps = {"steps": 2, "rate": 0.01} if "freeze" not in method and "zero" not in method else {}
-        return fsar.train_head(cache, folder / method, method=method, **steps, **settings)
+        return fsar.train_head(
+            cache, folder / "-".join([method, *settings]), method=method, **steps, **settings
+        )
 
     return run
 

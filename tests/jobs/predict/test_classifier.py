@@ -27,9 +27,16 @@ def table(predictions):
 
 
 @pytest.mark.parametrize(
-    ("method", "settings"), [(None, {}), ("fused", {}), ("clip-fsar", {}), ("trokens", {"points": 8})]
+    ("method", "settings"),
+    [
+        (None, {}),
+        ("fused", {}),
+        ("clip-fsar", {}),
+        ("trokens", {"points": 8}),
+        ("trokens", {"appearance": False}),
+    ],
 )
-def test_scores_equal_those_of_evaluation(method, settings, cache, run_of, support, clips):
+def test_scores_equal_those_of_evaluation(method, settings, cache, run_of, support, clips, tiny):
     machine, run = Machine.pick(MachineSettings()), method and run_of(method, **settings)
     if run:
         model = Model.trained(cache, run, machine)
@@ -39,7 +46,8 @@ def test_scores_equal_those_of_evaluation(method, settings, cache, run_of, suppo
     episode = ([[0, 1, 2]], [[[0, 1], [4, 5], [8, 9]]], [[2, 7, 10]])
     expected = episode_logits(model.head, embedded, *map(torch.tensor, episode), machine)[0].log_softmax(-1)
 
-    classifier = fsar.Classifier(run, precision="float32").fit(support)
+    models = {"dino": tiny.dino} if "appearance" in settings else {}  # the run does not read its layer
+    classifier = fsar.Classifier(run, precision="float32", **models).fit(support)
     queries = [clips / "falling/2.mp4", clips / "moving_left/3.mp4", clips / "moving_right/2.mp4"]
     found = classifier.predict(queries)
 
