@@ -1,13 +1,15 @@
 """`python -m benchmarks.none_of_these`: how many right answers are kept, and how many false labels given."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 import numpy as np
 import torch
+from torch import Tensor
 
 from benchmarks.none_of_these.episodes import OTHER_SET, RIGHT, SAME_SET, Batch, Clips, Shape
 from benchmarks.none_of_these.fitting import STATISTICS, fit
@@ -57,6 +59,7 @@ class Drawn(NamedTuple):
 @click.option("--generated", multiple=True, metavar="CACHE", help="A cache of generated clips; repeatable.")
 @click.option("--variant", "variants", multiple=True, help="Also use this variant of the real caches.")
 @click.option("--episodes", type=click.IntRange(1), default=120, show_default=True, help="At two ways.")
+@click.option("--classes", metavar="A,B,...", default="", help="Draw episodes from these classes alone.")
 @click.option("--test", is_flag=True, help="Score the test classes, in place of the others.")
 @click.option(
     "--fit", "out", type=click.Path(path_type=Path), help="Fit the rule, and write it to this file."
@@ -66,6 +69,7 @@ def main(
     generated: tuple[str, ...],
     variants: tuple[str, ...],
     episodes: int,
+    classes: str,
     test: bool,
     out: Path | None,
 ) -> None:
@@ -77,8 +81,10 @@ def main(
     if len(real) < 2 or (test and out):
         raise UsageError("Name at least two caches, and do not fit on the test classes.")
     with torch.no_grad():
-        drawn = list(draw(real, generated, "", episodes, test=test))
-        drawn += [each for variant in variants for each in draw(real, (), variant, episodes, test=test)]
+        each_draw = partial(
+            draw, real, episodes=episodes, test=test, only=classes.split(",") if classes else ()
+        )
+        drawn = [*each_draw(generated, ""), *(each for name in variants for each in each_draw((), name))]
     if out:
         out.write_text(json.dumps({kit: fitted(kit, drawn) for kit in STATISTICS}, indent=1) + "\n")
     rows = []
@@ -90,18 +96,23 @@ def main(
 
 
 def draw(
-    real: Sequence[str], generated: Sequence[str], variant: str, episodes: int, *, test: bool
+    real: Sequence[str],
+    generated: Sequence[str],
+    variant: str,
+    episodes: int,
+    *,
+    test: bool,
+    only: Sequence[str] = (),
 ) -> Iterator[Drawn]:
     settings, rng = resolve({"version": 2, "variant": variant or None}), np.random.default_rng(0)
     caches = [(cache, layers_for(cache, settings)) for cache in map(open_cache, (*real, *generated))]
-    record = caches[0][0].layer(caches[0][1]["clip"]).settings
-    spec = FeatureSpec(settings=settings_of({"clip": record}, PRESETS["lite"]))
-    rivals = SupportFeatureCache(VideoFeatureExtractor(spec, ["clip"], torch.device("cpu"))).rival_text()
-    clips, names = Clips.of(caches, rivals.float()), [str(cache.location) for cache, _ in caches]
+    rivals = rival_text(caches[0][0].layer(caches[0][1]["clip"]).settings)
+    clips, names = Clips.of(caches, rivals), [str(cache.location) for cache, _ in caches]
     scored = [i for i, c in enumerate(clips.classes) if c.split == "all" or (c.split == "test") == test]
     unrelated = [i for i, c in enumerate(clips.classes) if test or i in scored]
     for dataset in names:
         own = [i for i in scored if clips.classes[i].dataset == dataset]
+        own = [i for i in own if clips.classes[i].name in only] if only else own
         others = [i for i in unrelated if clips.classes[i].dataset in (dataset, *names[: len(real)])]
         # Sets with more classes show more kinds of action, and count more.
         weight = len(own) ** 0.5 * (1 if dataset in names[: len(real)] else 0.2)
@@ -110,6 +121,13 @@ def draw(
             for kind, each in kinds if shape.ways <= len(own) else []:
                 batch = kind.draw(own, others, shape, max(2 * episodes // shape.ways, 1), rng)
                 yield Drawn(dataset, variant, shape, batch, share * each, kind is not clips)
+
+
+def rival_text(record: Mapping[str, Any]) -> Tensor:
+    spec = FeatureSpec(settings=settings_of({"clip": record}, PRESETS["lite"]))
+    return (
+        SupportFeatureCache(VideoFeatureExtractor(spec, ["clip"], torch.device("cpu"))).rival_text().float()
+    )
 
 
 def fitted(kit: str, drawn: Sequence[Drawn]) -> rule.Coefficients:

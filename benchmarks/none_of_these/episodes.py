@@ -145,7 +145,8 @@ class Clips:
         # An unrelated class may not share a word with a chosen one: both data sets may have `walk`.
         dataset, used = self.classes[own[0]].dataset, {w for c in chosen for w in self._words(c)}
         near = [c for c in others if self.classes[c].dataset == dataset and c not in chosen]
-        far = [c for c in others if self.classes[c].dataset != dataset and not used & self._words(c)]
+        far = [c for c in others if self.classes[c].dataset != dataset]
+        far = [c for c in far if not used & self._words(c)] or far
         near_rows, far_rows = (
             np.concatenate([self.classes[c].rows for c in each]) for each in (near or far, far)
         )
