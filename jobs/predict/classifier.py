@@ -1,17 +1,15 @@
 """The classifier behind `fsar predict`."""
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import torch
-
 from fsar.code_hash import code_hash
-from fsar.errors import FsarError, UsageError, VideoError
+from fsar.errors import FsarError, UsageError
 from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.recordings import detect_recordings
 from fsar.jobs.detect.segments import Segment
@@ -19,40 +17,27 @@ from fsar.jobs.detect.timeline import timeline_features
 from fsar.jobs.extract.batch_runner import VideoFeatures
 from fsar.jobs.extract.workers import PoolSettings
 from fsar.jobs.predict import model_file
+from fsar.jobs.predict.batches import OnError, report_error, usable_batches
 from fsar.jobs.predict.clips import Clips, PathLike, Paths, path_list, sources_of
-from fsar.jobs.predict.feature_cache import SupportFeatureCache
-from fsar.jobs.predict.features import VideoFeatureExtractor, batched
-from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
-from fsar.jobs.predict.ranges import Example, examples_of
+from fsar.jobs.predict.features import VideoFeatureExtractor
+from fsar.jobs.predict.fitting import Fit, fit_examples
 from fsar.jobs.predict.results import LeaveOneOut, Prediction, Scores
 from fsar.jobs.predict.scorer import Scorer, embed
-from fsar.jobs.predict.support import NONE, Support, SupportListing, find_support
-from fsar.jobs.predict.support_set import SupportSet
+from fsar.jobs.predict.support import Support, SupportListing, find_support
 from fsar.jobs.predict.weight_paths import known_paths, remember_paths, without_paths
 from fsar.jobs.predict.windows import Windows
 from fsar.outputs import require_writable, with_checksum, write_output
 from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.settings import FeatureSettings
-from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
-from fsar.stores.groups import recordings
-from fsar.stores.listing import Source
-from fsar.stores.manifest import Row
 from fsar.train.data.layer_choice import kind_of
-from fsar.train.data.near_copies import mean_embeddings, near_copies
 from fsar.train.heads.base import Embedding, Inputs
-from fsar.train.heads.clip_zero_shot import ClipZeroShot
-from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, MachineSettings
 from fsar.train.model import new_head
 from fsar.train.runs import Run, open_run
 from fsar.train.settings.methods import Method, MethodChoice
 from fsar.train.settings.parsing import check_name, field_names
 from fsar.train.settings.run_settings import resolve
-
-OnError = Callable[[VideoError], object]
-
-_BATCH_SIZE = 16
 
 
 class Classifier:
@@ -106,7 +91,7 @@ class Classifier:
         self._text, self.always_label, self.reporter = text, always_label, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
         self._scorer: Scorer | None = None
-        self._support_set: SupportSet | None = None
+        self._fit: Fit | None = None
         self.durations: list[float] = []
         """The length of each example of a class in seconds, where it is known."""
         return {key: value for key, value in features.items() if value not in (None, ())}
@@ -215,42 +200,16 @@ class Classifier:
 
     def fit_listing(self, listing: SupportListing, on_error: OnError | None) -> Self:
         """Like `fit`, but for clips that `find_support` has already listed."""
-        feature_cache = SupportFeatureCache(self.features)
-        support_set = self._new_support_set(listing.prompts, feature_cache)
-        with IsolatedDecoder(fps=self.features.spec.fps) as decoder:
-            examples = examples_of(listing, lambda video: feature_cache.seconds(video, decoder))
-        label_of = {name: label for label, name in enumerate([*listing.prompts, NONE])}
-        results = feature_cache.extract([each.source for each in examples])
-        embeddings = []
-        usable: list[Example] = []
-        with self._batches("Support", results, len(examples), on_error) as batches:
-            for indices, batch in batches:
-                support_set.add(batch, [label_of[examples[index].clip.label] for index in indices])
-                embeddings += [mean_embeddings(clip) for clip in batch]
-                usable += [examples[index] for index in indices]
-        needed = {*listing.prompts} if len(listing.prompts) > 1 else {*label_of}
-        if lost := sorted(needed - {each.clip.label for each in usable}):
-            raise FsarError(
-                f"The class {lost[0]!r} has no clip that can be read. Replace its clips, or remove the class."
-            )
-        rows = [
-            Row(
-                id=clip.id,
-                label=label_of[clip.label],
-                split="test",
-                path=clip.source.path,
-                start=clip.source.start,
-                end=clip.source.end,
-                file_digest=feature_cache.file_hash(clip.source),
-                group=clip.group,
-            )
-            for clip in (each.clip for each in usable)
-        ]
-        copies = near_copies(embeddings, [row.label for row in rows])
-        self._scorer = support_set.finish(recordings(rows, also=copies))
-        self._support_set = support_set
-        self._examples = [(x.clip.label, Source(x.source.path, x.source.start, x.source.end)) for x in usable]
-        self.durations = [each.seconds for each in usable if each.seconds and each.clip.label != NONE]
+        fit = self._fit = fit_examples(
+            listing,
+            self._head,
+            self._machine,
+            self.features,
+            text=self._text,
+            reporter=self.reporter,
+            on_error=on_error,
+        )
+        self._scorer, self.durations = fit.scorer, fit.durations
         return self
 
     def predict(
@@ -267,13 +226,13 @@ class Classifier:
         Windows start `stride` seconds apart, by default half a window. The rest is as in `fit`.
         """
         classes, windows = self.classes, Windows.given(window, stride)
-        sources, report = sources_of(videos, fps), partial(_report, on_error=on_error)
+        sources, report = sources_of(videos, fps), partial(report_error, on_error=on_error)
         if windows:
             with closing(timeline_features(self.features, windows, sources, self.reporter, report)) as parts:
                 return [each for cut, batch in parts for each in self.score(batch).predictions(classes, cut)]
         predictions = []
         results = self.features.extract(sources, len(sources))
-        with self._batches("Predicting", results, len(sources), on_error) as batches:
+        with usable_batches(self.reporter, "Predicting", results, len(sources), on_error) as batches:
             for indices, batch in batches:
                 predictions += self.score(batch).predictions(classes, [sources[index] for index in indices])
         return predictions
@@ -286,7 +245,9 @@ class Classifier:
         The other keywords are the Ray flags of `fsar extract`, such as `workers=4`.
         """
         pool = PoolSettings(device="cpu" if self._machine.device.type == "cpu" else None, **ray)
-        found = detect_recordings(self, sources_of(videos, fps), pool, partial(_report, on_error=on_error))
+        found = detect_recordings(
+            self, sources_of(videos, fps), pool, partial(report_error, on_error=on_error)
+        )
         return [segment for segments in found.values() for segment in segments]
 
     def stream(self, frames: Iterable[Any], *, fps: float, name: str = "stream") -> Generator[Segment]:
@@ -295,20 +256,9 @@ class Classifier:
 
     def leave_one_out(self) -> LeaveOneOut:
         """Label each support clip as a classifier fitted without its recording would. No video is read."""
-        classes, support_set = self.classes, self._support_set
-        if support_set is None:
-            raise UsageError("A saved classifier has no examples to leave out. `fsar fit` prints the figure.")
-        answers: dict[int, Prediction] = {}
-        for clips, scores in support_set.leave_one_out(always_label=self.always_label):
-            found = scores.predictions(classes, [self._examples[clip][1] for clip in clips])
-            answers.update(zip(clips, found, strict=True))
-        tested = {clip: label for clip in sorted(answers) if (label := self._examples[clip][0]) != NONE}
-        return LeaveOneOut(
-            predictions=[(label, answers[clip]) for clip, label in tested.items()],
-            untested=sorted({*classes} - {*tested.values()}),
-            recordings=[support_set.recordings[clip] for clip in tested],
-            unrelated=[answers[clip] for clip in sorted(answers) if clip not in tested],
-        )
+        if self._fit is None:
+            raise UsageError("There are no examples to leave out. Call `fit` first; a saved file holds none.")
+        return self._fit.leave_one_out(always_label=self.always_label)
 
     @property
     def _fitted(self) -> Scorer:
@@ -331,50 +281,3 @@ class Classifier:
             **self._head_notes(),
         )
         return model_file.pack(description, self._fitted)
-
-    def _new_support_set(self, prompts: Mapping[str, str], feature_cache: SupportFeatureCache) -> SupportSet:
-        """Start an empty support set. The class names are used unless turned off or placeholders."""
-        classes, texts = list(prompts), list(prompts.values())
-        reads_names = self._head.uses_class_names
-        use_names = reads_names and self._text and not are_placeholders(texts)
-        if isinstance(self._head, ClipZeroShot) and not use_names:
-            raise UsageError(
-                "clip-zero-shot uses the class names alone. Name each class after its action and leave out "
-                "--no-text, or use another method."
-            )
-        if reads_names and self._text and not use_names:
-            self.reporter.say(
-                f"Class names such as {classes[0]!r} are not used. Naming each folder after its action, in "
-                "English, usually helps."
-            )
-        text, rule_text = None, {}
-        if use_names or (reads_names and not isinstance(self._head, Fused)):  # other heads need prompts
-            text = torch.from_numpy(feature_cache.text(texts if use_names else [NEUTRAL_PROMPT] * len(texts)))
-        if "frames" in self._head.reads(self._head.settings):
-            rule_text["rival_text"] = feature_cache.rival_text()
-            rule_text |= {"name_text": text[:, 0].float()} if use_names and text is not None else {}
-        return SupportSet(self._head, self._machine, classes, text, rule_text)
-
-    @contextmanager
-    def _batches(
-        self, title: str, results: Generator[VideoFeatures | VideoError], count: int, on_error: OnError | None
-    ) -> Iterator[Iterable[tuple[list[int], list[VideoFeatures]]]]:
-        """Batch the successful results with their indices. Leaving the context stops the extraction."""
-
-        def usable() -> Iterator[tuple[int, VideoFeatures]]:
-            for index, result in enumerate(results):
-                advance(1)
-                if isinstance(result, VideoError):
-                    _report(result, on_error)
-                else:
-                    yield index, result
-
-        with closing(results), self.reporter.task(title, count, "clips") as advance:
-            batches = batched(usable(), _BATCH_SIZE)
-            yield (([index for index, _ in batch], [result for _, result in batch]) for batch in batches)
-
-
-def _report(error: VideoError, on_error: OnError | None) -> None:
-    if on_error is None:
-        raise error
-    on_error(error)

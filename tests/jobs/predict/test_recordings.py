@@ -78,7 +78,7 @@ def test_no_float64_is_made_on_the_device(support):
             return result
 
     classifier = fsar.Classifier().fit(support)
-    episode = classifier._support_set
+    episode = classifier._fit.support_set
     episode._support = {name: values.as_subclass(OnDevice) for name, values in episode._support.items()}
     with NoFloat64():
         assert len(classifier.leave_one_out().predictions) == 6
