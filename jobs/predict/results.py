@@ -106,7 +106,7 @@ class LeaveOneOut:
         without = f" {rejected} got no label, which counts as wrong." if rejected else ""
         if self.unrelated:
             labelled = sum(prediction.label is not None for prediction in self.unrelated)
-            without += f" Of {len(self.unrelated)} examples of none, {labelled} got a label."
+            without += f" Examples of none that got a label: {labelled} of {len(self.unrelated)}."
         untested = (
             f" Not tested, having one recording each: {', '.join(self.untested)}." if self.untested else ""
         )

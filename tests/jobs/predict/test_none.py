@@ -1,6 +1,7 @@
 """A clip that shows none of the classes gets no label."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -52,7 +53,7 @@ def test_one_class_and_examples_of_none(clips):
         None,
         None,
     ]
-    assert "Of 6 examples of none" in str(classifier.leave_one_out())
+    assert re.search(r"none that got a label: \d of 6", str(classifier.leave_one_out()))
 
 
 def test_leave_one_out_rejects_as_a_fit_without_the_clip_does(two_classes, unrelated):
