@@ -46,11 +46,6 @@ class Checkpoint:
         """The folder of the configuration. The weights may not be in it yet."""
         if Path(self.name).is_absolute():
             return Path(self.name)
-        from huggingface_hub.constants import HF_HUB_CACHE
-
-        pinned = Path(HF_HUB_CACHE, f"models--{self.name.replace('/', '--')}", f"snapshots/{self.revision}")
-        if self._weights_in(pinned):
-            return pinned  # without importing the hub's client, which is slow
         with suppress(FsarError):
             if self._weights_in(folder := self._snapshot(self.weight_patterns[:1], local_files_only=True)):
                 return folder  # without asking the network

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 
 import pytest
 import safetensors
@@ -92,18 +90,3 @@ def test_a_file_never_imports_its_head(support, clips, tmp_path):
     with pytest.raises(fsar.UsageError, match="not the same"):
         fsar.Classifier.from_bytes(content, method="clip-freeze")
     assert fsar.Classifier.from_bytes(content, method=method).predict(query) == classifier.predict(query)
-
-
-@pytest.mark.weights
-def test_a_saved_lite_classifier_imports_no_model_library(support, clips, tmp_path):
-    models = {"dino": "dinov2-small", "clip": "ViT-B/32"}
-    try:
-        fsar.Classifier(**models).fit(support).save(tmp_path / "lite.fsar")
-    except fsar.FsarError as error:
-        if "could not be downloaded" in str(error):
-            pytest.skip(f"needs the network once: {error}")
-        raise
-    program = "import fsar, sys; fsar.Classifier.load(sys.argv[1]).predict(sys.argv[2]); print(*sys.modules)"
-    arguments = [sys.executable, "-c", program, tmp_path / "lite.fsar", clips / "falling/3.mp4"]
-    imported = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout.split()
-    assert {"torch", "transformers", "open_clip", "torchvision"} & {*imported} == {"torch"}

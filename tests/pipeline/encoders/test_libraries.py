@@ -17,7 +17,6 @@ from fsar.errors import FsarError, UsageError
 from fsar.pipeline.encoders.checkpoint import Checkpoint
 from fsar.pipeline.encoders.clip import OPENAI, ClipEncoder
 from fsar.pipeline.encoders.dino import DinoEncoder
-from fsar.pipeline.encoders.lite import LiteClip, LiteDino
 from fsar.pipeline.encoders.video import VideoEncoder
 from fsar.pipeline.settings import FeatureSettings
 from tests.factories.models import save_video_model
@@ -165,33 +164,6 @@ def assert_video_model_is_transformers(name, side):
     tokens = model.get_vision_features(**processor(FRAMES, return_tensors="pt"))
     cells = tokens.view(2, 4, side // 4, 4, side // 4, -1).mean((2, 4))
     assert_close(ours, cells, 1e-3)
-
-
-@pytest.mark.weights
-@pytest.mark.parametrize("lite", [LiteDino, LiteClip])
-def test_the_lite_towers_are_the_libraries(lite):
-    models = {"dino": "dinov2-small", "clip": "ViT-B/32"}
-    (ours, features), (theirs, expected) = (encoded(kind, **models) for kind in (lite, lite.__base__))
-    assert lite.is_default(ours.settings)
-    assert ours.record() == theirs.record()
-    assert_close(features, expected, 1e-5)
-
-
-def test_the_lite_towers_on_small_random_weights(tmp_path, monkeypatch):
-    config = transformers.Dinov2Config(
-        hidden_size=128, num_hidden_layers=2, num_attention_heads=2, image_size=518
-    )
-    config.patch_size, config.initializer_range, config.layerscale_value = 14, 0.2, 0.7
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "dino")
-    vision = {"image_size": 224, "layers": 2, "width": 128, "patch_size": 32}
-    model = {"embed_dim": 512, "quick_gelu": True, "vision_cfg": vision, "text_cfg": TEXT}
-    (tmp_path / "clip").mkdir()
-    (tmp_path / "clip/open_clip_config.json").write_text(json.dumps({"model_cfg": model}))
-    save_file(open_clip.CLIP(**model).state_dict(), tmp_path / "clip/open_clip_model.safetensors")
-    monkeypatch.setattr(LiteDino, "WIDTH", 128)
-    models = {name: str(tmp_path / name) for name in ("dino", "clip")}
-    for lite in LiteDino, LiteClip:
-        assert_close(*(encoded(kind, **models)[1] for kind in (lite, lite.__base__)), 1e-4)
 
 
 def test_a_video_model(tmp_path):
