@@ -4,7 +4,8 @@ import os
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -21,6 +22,19 @@ class Usage(NamedTuple):
     peak: int
     """Resident bytes: the exact peak of the process or, if larger, the sampled sum with its children."""
     output: str
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """Keep one busy process for each core that this process may use."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    busy = [psutil.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(cores)]
+    try:
+        yield
+    finally:
+        for process in busy:
+            process.kill()
+            process.wait()
 
 
 def run(*command: object, env: dict[str, str] | None = None, **options: Any) -> Usage:

@@ -4,10 +4,16 @@ These names are the Python interface (docs/python.md). Each is imported at its f
 `import fsar` loads no torch. Training is `train_head`, since `fsar.train` is a subpackage.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from fsar.errors import CacheError, FsarError, UsageError, VideoError
+
+# Between operations, torch's threads spin for milliseconds. Beside another busy program, they then use up
+# their share of a core while they wait for each other. OpenMP reads this once, when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 if TYPE_CHECKING:
     from fsar.jobs.api import extract, register_encoder, register_head, register_tracker

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import cv2
@@ -117,3 +120,16 @@ def test_the_library_leaves_its_callers_process_as_it_was(counts, tiny, tmp_path
     assert counts() == (3, 2)
     assert fsar.Classifier().fit(clips).predict(clips["left"][0])[0].label == "left"
     assert (counts(), tuned) == ((3, 2), [])
+
+
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "3000"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "PASSIVE"}, "None")],
+)
+def test_threads_spin_briefly_unless_the_user_says_otherwise(given, spins):
+    env = {name: value for name, value in os.environ.items() if "OMP_" not in name} | given
+    code = "import os, sys, fsar.cli; print('torch' in sys.modules, os.environ.get('GOMP_SPINCOUNT'))"
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == [
+        "False",
+        spins,
+    ]

@@ -24,7 +24,9 @@ from fsar.pipeline.video.decode import decode
 from fsar.progress import Reporter
 from fsar.stores.cache import open_cache
 from fsar.stores.listing import Source
+from fsar.train.data.loader import pool_of
 from fsar.train.evaluation import evaluate
+from fsar.train.evaluation.scoring import embed, score_episodes
 from fsar.train.fit.step import Stepper
 from fsar.train.fit.training import TrainingJob
 
@@ -94,7 +96,7 @@ def step(load: Workload, cache: str, precision: str) -> dict[str, Any]:
 def evaluation(load: Workload, cache: str, run: str, split: str = "test") -> dict[str, Any]:
     """`fsar eval RUN --shots 1` from opening the cache, and the part of it that embeds the videos."""
     keep_freed_memory()
-    times, embed = [load.now()], evaluate.embed
+    times = [load.now()]
 
     def timed_embed(*arguments: Any) -> Any:
         times.append(load.now())
@@ -109,6 +111,17 @@ def evaluation(load: Workload, cache: str, run: str, split: str = "test") -> dic
         )
     seconds = {"seconds": load.now() - times[0], "embedding": times[2] - times[1]}
     return seconds | {"videos": score.videos, "flops": score.flops * score.videos}
+
+
+def fused_scoring(load: Workload, cache: str) -> dict[str, Any]:
+    """The part of `fsar eval --method fused` that scores the episodes."""
+    keep_freed_memory()
+    model = TrainingJob(cache, {"method": "fused", "device": load.device}).model()
+    embedded = embed(model.head, model.videos(pool_of(model.cache, "test", model.layers.values())))
+    score = partial(
+        score_episodes, model.head, embedded, model.machine, ways=5, episodes=load.episodes, seed=0
+    )
+    return {"seconds": load.time(lambda: [score(shots=shots) for shots in (1, 5)])}
 
 
 @torch.inference_mode()
