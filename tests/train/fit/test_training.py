@@ -13,7 +13,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fsar.cli import main
 from fsar.errors import CacheError, FsarError, UsageError
 from fsar.stores.cache import Cache, open_cache
-from fsar.stores.location import Folder
 from fsar.train.data.extraction_hints import MissingLayerError
 from fsar.train.evaluation.evaluate import evaluate
 from fsar.train.fit.step import Stepper
@@ -22,7 +21,7 @@ from fsar.train.machine import Machine
 from fsar.train.model import Model
 from fsar.train.runs import CHECKPOINT, WEIGHTS, hold_run, open_run
 from tests.factories.caches import make_cache
-from tests.factories.runs import BRIEF, brief_run, contents, same_weights
+from tests.factories.runs import BRIEF, brief_run, contents, same_weights, whole_and_resumed_runs
 from tests.factories.videos import moving_texture, write_video
 
 SETTINGS = {
@@ -168,24 +167,12 @@ train({str(unvalidated.location)!r}, {str(tmp_path / "killed")!r}, settings={set
 def test_a_run_stopped_before_any_of_its_writes_resumes_alike(
     cache, unvalidated, tmp_path, monkeypatch, validated
 ):
-    data, put, left = cache if validated else unvalidated, Folder.put, [-1]
     settings = {"method": "clip-fsar", "rate": 1e-3}  # it has dropout
-
-    def failing(*given):
-        left[0] -= 1
-        if left[0] == -1:
-            raise KeyboardInterrupt
-        put(*given)
-
-    monkeypatch.setattr(Folder, "put", failing)
-    whole = brief_run(data, tmp_path / "whole", **settings)
-    writes = -1 - left[0]
-    assert writes >= 9
-    for count in range(writes):
-        left[0] = count
-        with pytest.raises(KeyboardInterrupt):
-            brief_run(data, tmp_path / str(count), **settings)
-        resumed = brief_run(data, tmp_path / str(count), **settings)
+    whole, *others = whole_and_resumed_runs(
+        cache if validated else unvalidated, tmp_path, monkeypatch, **settings
+    )
+    assert len(others) >= 9
+    for resumed in others:
         assert same_weights(resumed, whole)
         assert resumed.curves == whole.curves
 

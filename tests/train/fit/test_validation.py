@@ -5,12 +5,11 @@ import pytest
 import torch
 
 import fsar
-from fsar.stores.location import Folder
 from fsar.train.fit.training import TrainingJob
 from fsar.train.fit.validation import gain_over_untrained
 from fsar.train.runs import METRICS
 from tests.factories.caches import make_cache
-from tests.factories.runs import brief_run, same_weights
+from tests.factories.runs import brief_run, same_weights, whole_and_resumed_runs
 
 SCORED = {"episodes": 200, "settings": {"precision": "float32"}}
 
@@ -64,23 +63,11 @@ def test_a_run_that_wins_is_kept(cache, tmp_path):
 
 @pytest.mark.parametrize("rate", [1e-3, 0.3])
 def test_a_run_stopped_before_any_of_its_writes_makes_the_same_choice(cache, tmp_path, monkeypatch, rate):
-    put, left = Folder.put, [-1]
-
-    def failing(*given):
-        left[0] -= 1
-        if left[0] == -1:
-            raise KeyboardInterrupt
-        put(*given)
-
-    monkeypatch.setattr(Folder, "put", failing)
-    settings = {"method": Distracted, "rate": rate, "steps": 10}
-    whole = brief_run(cache, tmp_path / "whole", **settings)
+    whole, *others = whole_and_resumed_runs(
+        cache, tmp_path, monkeypatch, method=Distracted, rate=rate, steps=10
+    )
     assert (whole.best_step > 0) == (rate == 0.3)
-    for count in range(-1 - left[0]):
-        left[0] = count
-        with pytest.raises(KeyboardInterrupt):
-            brief_run(cache, tmp_path / str(count), **settings)
-        resumed = brief_run(cache, tmp_path / str(count), **settings)
+    for resumed in others:
         assert same_weights(resumed, whole)
         assert resumed.read_json(METRICS) == whole.read_json(METRICS)
 
