@@ -23,9 +23,7 @@ from fsar.jobs.commands.base import Command, echo
     show_default=True,
     help="How many clips to draw of each class.",
 )
-@click.option(
-    "--steps", type=click.IntRange(0), help="Training steps.  [default: trokens until it converges; fused 50]"
-)
+@click.option("--steps", type=click.IntRange(0), help="Training steps.  [default: while validation improves]")
 def demo_command(out: Path, clips: int, steps: int | None) -> None:
     """Draw clips that differ only in motion; extract, train, score unseen classes and write a report."""
     from fsar.hardware import keep_freed_memory

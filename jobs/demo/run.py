@@ -17,9 +17,6 @@ from fsar.stores.manifest import read_manifest
 from fsar.train.fit.training import TrainingJob, train
 from fsar.train.runs import Run
 
-FUSED_STEPS = 50
-"""`fused` tells these classes apart before any training, so a longer run would show nothing more."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Demo:
@@ -47,7 +44,7 @@ def run_demo(folder: Path, *, clips_per_class: int, steps: int | None = None) ->
 
     say("3/4 Training fused, and trokens on motion alone; scoring them beside frozen CLIP on unseen classes")
     methods: list[dict[str, Any]] = [
-        {"method": "fused", "steps": FUSED_STEPS if steps is None else steps},
+        {"method": "fused", "steps": steps},
         {"method": "trokens", "appearance": False, "steps": steps},
         {"method": "clip-freeze"},
     ]

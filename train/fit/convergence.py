@@ -12,6 +12,8 @@ MIN_ACCURACY_RISE = 0.2
 """In points."""
 MIN_LOSS_FALL = 0.02
 """As a share of the loss. A head that starts at chance shows progress in its loss first."""
+NEGLIGIBLE_LOSS = 0.01
+"""A smaller fall is no progress, whatever its share. A loss near zero would go on falling for long."""
 
 
 def validation_interval(train_clips: int, val_clips: int, step_clips: int) -> int:
@@ -26,7 +28,7 @@ def plateaus(accuracies: Sequence[float], losses: Sequence[float]) -> int:
         waited += 1
         if accuracy > highest + MIN_ACCURACY_RISE:
             highest, waited = accuracy, 0
-        if loss < lowest * (1 - MIN_LOSS_FALL):
+        if loss < min(lowest * (1 - MIN_LOSS_FALL), lowest - NEGLIGIBLE_LOSS):
             lowest, waited = loss, 0
         last_chance = not found and index >= MAX_VALIDATIONS - sum(PATIENCE)
         if found < len(PATIENCE) and (waited >= PATIENCE[found] or last_chance):

@@ -26,6 +26,10 @@ def test_a_falling_loss_counts_as_progress_at_chance():
     assert stages([20] * 7, [1.6, 1.58, 1.56, 1.54, 1.52, 1.5, 1.48]) == [0] * 7
 
 
+def test_a_loss_that_is_near_zero_already_does_not_prolong_a_run():
+    assert stages([99.9] * 6, [0.01 / 2**n for n in range(6)]) == [0, 0, 0, 1, 1, 2]
+
+
 def test_a_run_that_reaches_the_limit_ends_at_the_lower_rate():
     assert stages(list(range(MAX_VALIDATIONS + 1)))[-7:] == [0, 1, 1, 1, 1, 1, 1]
 
