@@ -76,13 +76,15 @@ def detect_command(
     durations = {} if from_pipe else _durations(videos, failures)
     if not (durations or from_pipe):
         failures.raise_if_any()
-    true = read_truth(truth, durations) if truth else {}
+    true = read_truth(truth, durations, flags["column"]) if truth else {}
+    if truth and not (flags["support"] or flags["complete"]):
+        flags["column"] = ()  # it was for the truth alone
 
     classifier = fitted_classifier(source, failures, **flags)
     if unknown := unknown_labels(true, classifier.classes):
         say(f"These labels of {truth} are not classes, and count as unrelated time: {', '.join(unknown)}.")
     if from_pipe:
-        found = {PIPE: _follow_pipe(classifier, failures, as_json=as_json, keep=bool(outputs))}
+        found = _follow_pipe(classifier, failures, as_json=as_json, keep=bool(outputs))
     else:
         from fsar.jobs.detect.recordings import detect_recordings
 
@@ -122,16 +124,19 @@ def _print(found: Iterable[Segment], *, as_json: bool) -> None:
         click.echo(as_table(segments) if segments else "No segment shows any of the classes.\n", nl=False)
 
 
-def _follow_pipe(classifier: "Classifier", failures: Failures, *, as_json: bool, keep: bool) -> list[Segment]:
+def _follow_pipe(
+    classifier: "Classifier", failures: Failures, *, as_json: bool, keep: bool
+) -> dict[str, list[Segment]]:
     """Print each segment as it ends, on one line. The first Ctrl-C ends the stream, so nothing is lost."""
     from fsar.jobs.detect.detector import Detector
     from fsar.jobs.detect.output import cells
+    from fsar.pipeline.video.sampling import PIPE
 
     def interrupt(*_: object) -> None:
         stop.set()
         signal.signal(signal.SIGINT, previous)
 
-    stop, kept, separator = threading.Event(), [], " "
+    stop, kept, separator, broken = threading.Event(), [], " ", False
     previous = signal.signal(signal.SIGINT, interrupt)
     click.echo("[\n" if as_json else "", nl=False)
     try:
@@ -141,7 +146,8 @@ def _follow_pipe(classifier: "Classifier", failures: Failures, *, as_json: bool,
             kept += [segment] * keep
     except VideoError as error:
         failures(error)
+        broken = True
     finally:
         signal.signal(signal.SIGINT, previous)
     click.echo("]\n" if as_json else "", nl=False)
-    return kept
+    return {} if broken and not kept else {PIPE: kept}

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
+from fsar.errors import VideoError
 from fsar.jobs.detect.kept_windows import KeptWindows
 from fsar.jobs.detect.segments import Segment
 from fsar.jobs.detect.sliding import SlidingWindow
@@ -42,6 +44,8 @@ class Detector:
         self._classifier, self._classes = classifier, classifier.classes
         self.windows = pick_windows(classifier.durations)
         self._sliding = SlidingWindow(self.windows, classifier.features.spec, EMBEDDED_SPAN)
+        if (decoder := classifier.features.spec.settings.decoder) != "pyav":
+            classifier.reporter.say(f"Recordings are decoded by PyAV. Only the examples use {decoder}.")
 
     def in_recording(self, path: str, reporter: Reporter) -> list[Segment]:
         """Detect in a file or a folder of frames. A bad one raises `VideoError`."""
@@ -49,16 +53,22 @@ class Detector:
             return list(find_segments(path, self._classes, windows))
 
     def in_pipe(self, stop: Callable[[], bool]) -> Generator[Segment]:
-        """Detect in the video on standard input, until it ends or `stop` returns true."""
+        """Detect in the video on standard input, until it ends or `stop` returns true.
+
+        If it breaks off, the segments up to there are yielded before the error is raised.
+        """
+        failures = []
 
         def samples() -> Iterator[Sample]:
-            for sample in decoder.sample(Source(PIPE), self._sliding.rate):
-                yield sample
-                if stop():
-                    return
+            try:
+                yield from takewhile(lambda _: not stop(), decoder.sample(Source(PIPE), self._sliding.rate))
+            except VideoError as error:
+                failures.append(error)
 
         with IsolatedDecoder(fps=self._sliding.rate) as decoder:
             yield from self._in_stream(PIPE, samples())
+        if failures:
+            raise failures[0]
 
     def in_frames(self, frames: Iterable[Any], fps: float, name: str) -> Generator[Segment]:
         return self._in_stream(name, sample_arrays(frames, fps, self._sliding.rate))

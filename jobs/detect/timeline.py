@@ -36,7 +36,7 @@ def window_features(
 ) -> Generator[Batch]:
     """Yield the windows from number `first` on, in order and in small batches. Only a few are in memory.
 
-    If the recording fails, the windows before the failure are yielded before the error is raised.
+    If the recording fails, the batches that have begun are yielded before the error is raised.
     """
     layers = tuple(map(LayerName, features.records))
     running: deque[tuple[list[Span], Future[list[VideoFeatures | VideoError]]]] = deque()

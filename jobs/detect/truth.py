@@ -54,10 +54,12 @@ class Agreement:
         )
 
 
-def read_truth(table: Path, durations: Mapping[str, float]) -> dict[str, list[Segment]]:
+def read_truth(
+    table: Path, durations: Mapping[str, float], column: Sequence[str] = ()
+) -> dict[str, list[Segment]]:
     """Return the true segments of each recording, given its length. Rows of other recordings are ignored."""
     rows = defaultdict(list)
-    for video in list_videos("csv", table, ListingOptions(as_split="test")).videos:
+    for video in list_videos("csv", table, ListingOptions(as_split="test", column=tuple(column))).videos:
         rows[os.path.realpath(video.source.path)].append((*video.source.interval, video.label))
     truth = {}
     for path, total in durations.items():

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import av
@@ -105,3 +106,18 @@ def test_a_pipe_gives_each_segment_as_it_ends_and_ctrl_c_loses_none(
     assert process.returncode == 0
     assert [(each["video"], each["label"]) for each in found] == [("-", name) for name in LABELS]
     assert len((tmp_path / "live.csv").read_text().splitlines()) == 4
+
+
+def test_a_pipe_without_a_video_replaces_no_output(detect, monkeypatch):
+    assert detect("day.mkv", "-o", "a.csv").exit_code == 0
+    before = Path("a.csv").read_bytes()
+    with Path("truth.csv").open("rb") as text:
+        monkeypatch.setattr(subprocess, "Popen", partial(_with_input, text))
+        result = detect("-", "--json", "-o", "a.csv")
+    assert (result.exit_code, json.loads(result.stdout)) == (1, [])
+    assert "Standard input cannot be read as a video" in result.stderr
+    assert Path("a.csv").read_bytes() == before
+
+
+def _with_input(file, *arguments, real=subprocess.Popen, **options):
+    return real(*arguments, **options | {"stdin": options.get("stdin") or file})
