@@ -1,7 +1,7 @@
 """Find the segments of one recording or stream with a fitted classifier."""
 
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from fsar.errors import VideoError
+from fsar.jobs.detect.example_windows import pick_smoothing, pick_windows
 from fsar.jobs.detect.kept_windows import KeptWindows
 from fsar.jobs.detect.segments import Segment
 from fsar.jobs.detect.sliding import SlidingWindow
 from fsar.jobs.detect.smoothing import ScoredWindow, find_segments
 from fsar.jobs.detect.timeline import window_features
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
-from fsar.jobs.predict.windows import Windows
 from fsar.pipeline.extractor import Arrays
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.pipeline.video.sampling import PIPE, Sample, sample_arrays
@@ -26,23 +26,18 @@ from fsar.stores.listing import Source
 if TYPE_CHECKING:
     from fsar.jobs.predict.classifier import Classifier
 
-SHORT, USUAL = Windows(window=1.3, stride=0.3), Windows(window=2.2, stride=0.6)
-"""There are only two, so that corrected examples nearly always find the windows that were kept before."""
-SHORT_BELOW = 1.5
-"""The seconds that a quarter of the examples must be shorter than for the short window."""
 EMBEDDED_SPAN = 2.4
 """T frames are embedded in this many seconds, which is every third tracked frame of the presets."""
-
-
-def pick_windows(durations: Sequence[float]) -> Windows:
-    """Corrections add long ranges, so the shorter examples decide."""
-    return SHORT if durations and np.quantile(durations, 0.25) < SHORT_BELOW else USUAL
+NONE_SHIFT, NONE_TEMPERATURE = 1.0, 1.5
+"""The log-odds of none are lenient, to spare a single clip. A segment has many windows, so it needs less."""
 
 
 class Detector:
     def __init__(self, classifier: "Classifier") -> None:
         self._classifier, self._classes = classifier, classifier.classes
+        self._scorer = classifier.window_scorer
         self.windows = pick_windows(classifier.durations)
+        self._smoothing = pick_smoothing(classifier.durations, self._scorer)
         self._sliding = SlidingWindow(self.windows, classifier.features.spec, EMBEDDED_SPAN)
         if (decoder := classifier.features.spec.settings.decoder) != "pyav":
             classifier.reporter.say(f"Recordings are decoded by PyAV. Only the examples use {decoder}.")
@@ -50,14 +45,14 @@ class Detector:
     def in_recording(self, path: str, reporter: Reporter) -> list[Segment]:
         """Detect in a file or a folder of frames. A bad one raises `VideoError`."""
         with closing(self.scored_windows(path, reporter)) as windows:
-            return list(find_segments(path, self._classes, windows))
+            return list(find_segments(path, self._classes, windows, self._smoothing))
 
     def in_pipe(self, stop: Callable[[], bool]) -> Generator[Segment]:
         """Detect in the video on standard input, until it ends or `stop` returns true.
 
         If it breaks off, the segments up to there are yielded before the error is raised.
         """
-        failures = []
+        failures: list[VideoError] = []
 
         def samples() -> Iterator[Sample]:
             try:
@@ -97,7 +92,7 @@ class Detector:
 
     def _in_stream(self, name: str, samples: Iterable[Sample]) -> Generator[Segment]:
         with closing(self._embedded(name, samples)) as embedded:
-            yield from find_segments(name, self._classes, self._scored(embedded))
+            yield from find_segments(name, self._classes, self._scored(embedded), self._smoothing)
 
     def _embedded(self, name: str, samples: Iterable[Sample], first: int = 0) -> Generator[Arrays]:
         """Yield batches of the head's embeddings, with the windows' times as `span`."""
@@ -115,8 +110,8 @@ class Detector:
                 for key, x in arrays.items()
                 if key != "span"
             }
-            scores = self._classifier.score_embedded(embedding)
-            none = scores.none.sigmoid()[:, None]
+            scores = self._scorer.score(embedding, always_label=self._classifier.always_label)
+            none = ((scores.none + NONE_SHIFT) / NONE_TEMPERATURE).sigmoid()[:, None]
             rows = torch.cat([(1 - none) * scores.probabilities, none], 1).numpy()
             for (start, end), row in zip(arrays["span"].tolist(), rows, strict=True):
                 yield ScoredWindow(start, end, row)

@@ -35,7 +35,7 @@ class KeptWindows:
         self._files.touch(".")
         while arrays := self._files.get(f"{self.count}.npz"):
             self.count += len(arrays["span"])
-            yield arrays
+            yield {name: arrays[str(x)] if x.dtype.kind == "U" else x for name, x in arrays.items()}
 
     @property
     def complete(self) -> bool:
@@ -66,8 +66,15 @@ class KeptWindows:
         if waiting:
             arrays = {name: np.concatenate([each[name] for each in waiting]) for name in waiting[0]}
             waiting.clear()
-            self._files.put(f"{self.count}.npz", arrays)
+            self._files.put(f"{self.count}.npz", _without_copies(arrays))
             self.count += len(arrays["span"])
+
+
+def _without_copies(arrays: Arrays) -> Arrays:
+    """Replace a repeated array by the name of the first. `fused` and the rule for none share most vectors."""
+    firsts: dict[object, str] = {}
+    names = {name: firsts.setdefault((x.dtype, x.shape, x.tobytes()), name) for name, x in arrays.items()}
+    return {name: arrays[name] if first == name else np.array(first) for name, first in names.items()}
 
 
 def _drop_least_used(own: Path) -> None:

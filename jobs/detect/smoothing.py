@@ -8,7 +8,7 @@ seconds later, so a stream gives the same segments as a file, in constant memory
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,8 @@ from numpy.typing import NDArray
 from fsar.jobs.detect.segments import Segment
 
 TICK = 0.05
-LAG = 4.0
-CHANGE_COST = 0.5
-"""The seconds of certainty that a change of label costs."""
+LAG = 5.0
+_TIE_BREAK = 0.01
 
 Probabilities = NDArray[np.float64]
 """(N + 1,): of each class, and last of none of them."""
@@ -31,15 +30,27 @@ class ScoredWindow(NamedTuple):
     probabilities: Probabilities
 
 
+class Smoothing(NamedTuple):
+    change_cost: float
+    """The seconds of certainty that a change of label costs."""
+    reach: float = 0.0
+    """A window's evidence for a class also counts this many seconds before and after its middle."""
+
+
 class _Tick(NamedTuple):
     end: float
     probabilities: Probabilities
 
 
-def find_segments(video: str, classes: Sequence[str], windows: Iterable[ScoredWindow]) -> Iterator[Segment]:
+def find_segments(
+    video: str, classes: Sequence[str], windows: Iterable[ScoredWindow], smoothing: Smoothing
+) -> Iterator[Segment]:
     """Yield each segment soon after it ends. The time that shows none of the classes gives no segment."""
     start = end = 0.0
-    for label, run in groupby(_viterbi(_ticks(windows), len(classes) + 1), key=lambda pair: pair[0]):
+    evidence = _widened(_ticks(windows), round(smoothing.reach / TICK))
+    for label, run in groupby(
+        _viterbi(evidence, len(classes) + 1, smoothing.change_cost), key=lambda pair: pair[0]
+    ):
         total = count = 0.0
         for _, tick in run:
             total, count, end = total + tick.probabilities[label], count + 1, tick.end
@@ -64,16 +75,31 @@ def _ticks(windows: Iterable[ScoredWindow]) -> Iterator[_Tick]:
             yield _Tick(min(round(tick * TICK, 3), window.end), window.probabilities)
 
 
-def _viterbi(ticks: Iterable[_Tick], states: int) -> Iterator[tuple[int, _Tick]]:
+def _widened(ticks: Iterable[_Tick], radius: int) -> Iterator[tuple[_Tick, Probabilities]]:
+    """Give each tick the most that a tick within `radius` says for each class, and the least for none."""
+    near: deque[_Tick | None] = deque([None] * 2 * radius, 2 * radius + 1)
+    for latest in chain(ticks, [None] * radius):
+        near.append(latest)
+        if tick := near[-1 - radius]:
+            values = np.array([each.probabilities for each in near if each])
+            yield (
+                tick,
+                np.append(values[:, :-1].max(0), values[:, -1].min()) + _TIE_BREAK * tick.probabilities,
+            )
+
+
+def _viterbi(
+    ticks: Iterable[tuple[_Tick, Probabilities]], states: int, change_cost: float
+) -> Iterator[tuple[int, _Tick]]:
     """Yield each tick with its label. `paths` holds the best undecided labels that end in each state."""
     own = np.arange(states)
     totals, paths = np.zeros(states), np.zeros((states, 0), np.intp)
     undecided: deque[_Tick] = deque()
-    for tick in ticks:
+    for tick, evidence in ticks:
         best = totals.argmax()
-        changed = totals[best] - CHANGE_COST
+        changed = totals[best] - change_cost
         paths = np.column_stack([paths[np.where(totals < changed, best, own)], own])
-        totals = np.maximum(totals, changed) - totals[best] + TICK * tick.probabilities
+        totals = np.maximum(totals, changed) - totals[best] + TICK * evidence
         undecided.append(tick)
         if len(undecided) * TICK > LAG:
             label = int(paths[totals.argmax(), 0])

@@ -11,6 +11,7 @@ from typing import Any, Self
 from fsar.code_hash import code_hash
 from fsar.errors import FsarError, UsageError
 from fsar.jobs.detect.detector import Detector
+from fsar.jobs.detect.example_windows import fit_windows
 from fsar.jobs.detect.recordings import detect_recordings
 from fsar.jobs.detect.segments import Segment
 from fsar.jobs.detect.timeline import timeline_features
@@ -91,6 +92,7 @@ class Classifier:
         self._text, self.always_label, self.reporter = text, always_label, Reporter(progress)
         self._machine = Machine.pick(MachineSettings(device=device or "auto"))
         self._scorer: Scorer | None = None
+        self._window_scorer: Scorer | None = None
         self._fit: Fit | None = None
         self.durations: list[float] = []
         """The length of each example of a class in seconds, where it is known."""
@@ -120,7 +122,7 @@ class Classifier:
         """`method` names a head of your own. `features` name local weights and your own encoders."""
         self = cls.__new__(cls)
         changes = self._set_up(features, True, always_label, device, progress)
-        saved, self._scorer = model_file.unpack(content, name, method, self._machine)
+        saved, self._scorer, self._window_scorer = model_file.unpack(content, name, method, self._machine)
         if spec is None:
             changes = known_paths(saved.layers, changes, name)
             self.features = VideoFeatureExtractor.of_layers(
@@ -176,6 +178,13 @@ class Classifier:
     def score_embedded(self, queries: Embedding) -> Scores:
         return self._fitted.score(queries, always_label=self.always_label)
 
+    @property
+    def window_scorer(self) -> Scorer:
+        """The scorer of `detect`. Its examples are embedded when it is first needed."""
+        if self._window_scorer is None and self._fit is not None:
+            self._window_scorer = fit_windows(self._fit, self.features, self.reporter)
+        return self._window_scorer or self._fitted
+
     def score(self, clips: Sequence[VideoFeatures]) -> Scores:
         return self.score_embedded(self.embed(clips))
 
@@ -209,7 +218,7 @@ class Classifier:
             reporter=self.reporter,
             on_error=on_error,
         )
-        self._scorer, self.durations = fit.scorer, fit.durations
+        self._scorer, self._window_scorer, self.durations = fit.scorer, None, fit.durations
         return self
 
     def predict(
@@ -280,4 +289,4 @@ class Classifier:
             none_rule=self._fitted.rule.coefficients,
             **self._head_notes(),
         )
-        return model_file.pack(description, self._fitted)
+        return model_file.pack(description, self._fitted, self.window_scorer)

@@ -18,7 +18,6 @@ from fsar.jobs.predict.support_set import SupportSet
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
 from fsar.stores.groups import recordings
-from fsar.stores.listing import Source
 from fsar.stores.manifest import Row
 from fsar.train.data.near_copies import mean_embeddings, near_copies
 from fsar.train.heads.base import Head
@@ -32,16 +31,18 @@ class Fit:
     scorer: Scorer
     durations: list[float]
     support_set: SupportSet
-    examples: Sequence[tuple[str, Source]]
-    """The label and the clip of each example, in the support set's order."""
+    examples: Sequence[Example]
+    """In the support set's order."""
 
     def leave_one_out(self, *, always_label: bool) -> LeaveOneOut:
         classes, support_set = self.scorer.classes, self.support_set
         answers: dict[int, Prediction] = {}
         for clips, scores in support_set.leave_one_out(always_label=always_label):
-            found = scores.predictions(classes, [self.examples[clip][1] for clip in clips])
+            found = scores.predictions(classes, [self.examples[clip].source for clip in clips])
             answers.update(zip(clips, found, strict=True))
-        tested = {clip: label for clip in sorted(answers) if (label := self.examples[clip][0]) != NONE}
+        tested = {
+            clip: label for clip in sorted(answers) if (label := self.examples[clip].clip.label) != NONE
+        }
         return LeaveOneOut(
             predictions=[(label, answers[clip]) for clip, label in tested.items()],
             untested=sorted({*classes} - {*tested.values()}),
@@ -93,8 +94,7 @@ def fit_examples(
     ]
     copies = near_copies(embeddings, [row.label for row in rows])
     scorer = support_set.finish(recordings(rows, also=copies))
-    clips = [(x.clip.label, Source(x.source.path, x.source.start, x.source.end)) for x in usable]
-    return Fit(scorer, [x.seconds for x in usable if x.seconds and x.clip.label != NONE], support_set, clips)
+    return Fit(scorer, [x.seconds for x in usable if x.seconds and x.clip.label != NONE], support_set, usable)
 
 
 def _new_support_set(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 import safetensors.torch
@@ -46,7 +46,7 @@ class Description:
     none_rule: Coefficients
 
 
-def pack(description: Description, scorer: Scorer) -> bytes:
+def pack(description: Description, scorer: Scorer, for_windows: Scorer) -> bytes:
     """The file's content, for `write_output`, whose mark is the checksum."""
     parts: dict[str, Mapping[str, Tensor]] = {
         "head": scorer.head.state_dict(),
@@ -54,6 +54,8 @@ def pack(description: Description, scorer: Scorer) -> bytes:
         "text": {} if scorer.text is None else {"prompts": scorer.text},
         "none": scorer.rule.state,
     }
+    if for_windows is not scorer:
+        parts |= {"windows/prototypes": for_windows.prototypes, "windows/none": for_windows.rule.state}
     tensors = {f"{part}/{name}": x for part, named in parts.items() for name, x in named.items()}
     return pack_tensors(tensors, {"checksum": MARK, "format": FORMAT, **asdict(description)})
 
@@ -65,7 +67,7 @@ def pack_tensors(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> byt
 
 def unpack(
     content: bytes, name: object, method: MethodChoice | None, machine: Machine
-) -> tuple[Description, Scorer]:
+) -> tuple[Description, Scorer, Scorer]:
     """Read what `pack` made. `name` is for messages, and `method` is a head that the user named."""
     if _KEY.encode() not in content[: 2**10]:
         raise FsarError(
@@ -94,7 +96,7 @@ def unpack(
         )
         head = settings.head_class(settings.head, inputs)
         head.load_state_dict(part("head/"))
-        return description, Scorer(
+        scorer = Scorer(
             head=head.to(machine.device).eval(),
             machine=machine,
             classes=description.classes,
@@ -102,6 +104,11 @@ def unpack(
             text=machine.send(tensors["text/prompts"]) if "text/prompts" in tensors else None,
             rule=NoneRule(part("none/"), len(description.classes), description.none_rule),
         )
+        if not part("windows/"):
+            return description, scorer, scorer
+        prototypes = {key: machine.send(x) for key, x in part("windows/prototypes/").items()}
+        rule = NoneRule(part("windows/none/"), len(description.classes), description.none_rule)
+        return description, scorer, replace(scorer, prototypes=prototypes, rule=rule)
 
 
 def _definition(description: Description, name: object, method: MethodChoice | None) -> Method:

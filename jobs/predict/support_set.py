@@ -33,6 +33,10 @@ class SupportSet:
         self._members: list[list[int]] = [[] for _ in range(len(classes) + 1)]
         self._parts: list[tuple[Embedding, Embedding]] = []
 
+    def empty(self) -> "SupportSet":
+        """Return a support set of the same classes that has no clips yet."""
+        return SupportSet(self._head, self._machine, self.classes, self._text, self._rule_text)
+
     def add(self, clips: Sequence[VideoFeatures], labels: Sequence[int]) -> None:
         for clip, label in enumerate(labels, sum(map(len, self._members))):
             self._members[label].append(clip)

@@ -34,7 +34,7 @@ def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     for name, _ in SCRIPT:
         for take in range(3):
-            write_video(folder / name / f"{take}.mp4", acted([(name, 2.2)], seed=take), fps=10)
+            write_video(folder / name / f"{take}.mp4", acted([(name, 3)], seed=take), fps=10)
     return folder
 
 

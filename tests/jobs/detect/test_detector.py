@@ -9,7 +9,8 @@ import pytest
 import fsar
 from fsar.errors import VideoError
 from fsar.jobs.detect import kept_windows
-from fsar.jobs.detect.detector import SHORT, USUAL, Detector, pick_windows
+from fsar.jobs.detect.detector import Detector
+from fsar.jobs.detect.example_windows import SHORT, USUAL, pick_smoothing, pick_windows
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
 from tests.factories.videos import write_frames, write_video
@@ -128,3 +129,24 @@ def test_the_least_used_recordings_make_room(classifier, recording, tmp_path, mo
 def test_the_window_follows_the_examples_and_not_the_ranges_added_later():
     assert pick_windows([1.2] * 25) == pick_windows([1.2] * 25 + [3.5] * 40) == SHORT
     assert pick_windows([3, 10] * 12) == pick_windows([0.2, 5, 30, 8, 12]) == pick_windows([]) == USUAL
+
+
+def test_long_examples_are_cut_into_windows_only_when_needed_and_are_saved(recording, extracted):
+    long = {name: [acted([(name, 6)], seed) for seed in range(2)] for name, _ in SCRIPT}
+    classifier = fsar.Classifier(precision="float32").fit(long, fps=10)
+    classifier.predict(recording)
+    extracted.clear()
+
+    loaded = fsar.Classifier.from_bytes(classifier.to_bytes())
+
+    assert sorted(each.source.interval for each in extracted) == [(0.95, 3.15)] * 6 + [(2.85, 5.05)] * 6
+    assert len(loaded.window_scorer.rule.state["labels"]) == 12
+    assert [each.label for each in loaded.detect(recording)] == [name for name, _ in SCRIPT]
+    assert loaded.detect(recording) == classifier.detect(recording)
+
+
+def test_evidence_is_widened_only_where_the_classes_share_a_scene(classifier):
+    frames = acted([("sliding", 2.2)])
+    one_scene = fsar.Classifier().fit({"left": [frames[::-1]], "right": [frames]}, fps=10)
+    assert pick_smoothing([1], one_scene.window_scorer) == pytest.approx((0.15, 0.39), abs=0.02)
+    assert pick_smoothing([30], classifier.window_scorer) == pytest.approx((1, 0), abs=0.02)
