@@ -49,7 +49,9 @@ def hmdb_task(folder: Path, split: str, number: int) -> Task:
         for clip in rng.sample(clips[name], len(clips[name])):
             by_source[_source(clip)].append(clip)
         # The smallest sources give the examples, so that most clips are left for the recording.
-        examples[name] = [own[0] for own in sorted(by_source.values(), key=len)[:SHOTS]]
+        sources = sorted(by_source.values(), key=len)
+        each = 1 if len(sources) > SHOTS else SHOTS
+        examples[name] = [clip for own in sources for clip in own[:each]][:SHOTS]
     used = {_source(clip) for own in examples.values() for clip in own}
     free = {
         name: [c for c in rng.sample(own, len(own)) if _source(c) not in used] for name, own in clips.items()
