@@ -42,6 +42,7 @@ class Plan:
     interval: int | None = None
     """The steps between validations, where the run's length follows them (see `convergence.py`)."""
     val_shots: tuple[int, ...] = ()
+    val_ways: int = 0
     val_episodes: int = VAL_EPISODES
     views: int = 0
     """The augmented views that training draws among."""
@@ -49,10 +50,6 @@ class Plan:
     """Messages that say where the data forced a change of the defaults."""
     train_digests: tuple[str, ...] = ()
     """Short hashes of some training clips, by which a training class is recognised under another name."""
-
-    @property
-    def val_ways(self) -> int:
-        return min(max(self.ways, WAYS), len(self.val.classes)) if self.val else 0
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -100,7 +97,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         notes.append(
             "A validation class has too few recordings for a fair score, so the last weights are kept."
         )
-    ways = training.ways or max(2, min(WAYS, len(train.classes)))
+    ways = training.ways or max(2, min(settings.head_class.train_ways, len(train.classes)))
     queries = training.queries or max(1, min(QUERIES, int(train.counts.min()) - training.shots))
     train.check(ways, training.shots, queries)
     if training.ways is None and ways < WAYS:
@@ -134,6 +131,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         steps=steps,
         interval=interval,
         val_shots=val_shots,
+        val_ways=min(max(training.ways or 0, WAYS), len(val.classes)) if val else 0,
         val_episodes=training.val_episodes
         or min(VAL_EPISODES, VAL_EPISODES_A_STEP * (interval or VAL_EPISODES)),
         ways=ways,

@@ -52,6 +52,10 @@ class Head(nn.Module):
     """Whether it has anything to train."""
     needs_training: ClassVar[bool] = True
     """False where it can score as built, with no run and no call of `calibrate`."""
+    train_ways: ClassVar[int] = 5
+    """The classes of a training episode, if the data has as many and `ways` is not set."""
+    training_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Its own defaults for settings of training, such as `rate`."""
 
     def __init__(self, settings: Any, inputs: Inputs) -> None:
         super().__init__()

@@ -108,14 +108,17 @@ class TrajectoryEncoder(nn.Module):
             for weight in (self.inter.norm if self.inter.out else self.inter.fc).parameters():
                 nn.init.zeros_(weight)
 
+    def with_motion(self, x: Tensor, tracks: Tensor, visible: Tensor | None) -> Tensor:
+        """Eq. 2: add the motion modules' outputs to the tokens (V, T, M, width)."""
+        if self.intra:
+            x = x + self.intra(tracks)
+        return x + self.inter(tracks, visible) if self.inter else x
+
     def forward(self, features: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """F_final (V, T, M, width) and the class token (V, width)."""
         tracks = features["tracks"]
-        x = self.align(features["patches"], tracks) if self.align else 0
-        if self.intra:
-            x = x + self.intra(tracks)
-        if self.inter:
-            x = x + self.inter(tracks, features["visible"])
+        x = self.align(features["patches"], tracks) if self.align else tracks.new_zeros(())
+        x = self.with_motion(x, tracks, features.get("visible"))
         frames = torch.arange(tracks.shape[1], device=tracks.device)[:, None]
         keys = frames >= features["seed_frame"][:, None] if self.masks_points else None
         final, token = self.transformer(x, keys)

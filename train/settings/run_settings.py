@@ -87,7 +87,7 @@ def resolve(given: Mapping[str, Any], cache: Cache | None = None) -> Settings:
     return Settings(
         definition=method,
         head=build(method.head_class.Settings, values),
-        training=build(TrainSettings, values),
+        training=build(TrainSettings, {**head_class.training_defaults, **values}),
         layers=build(LayerChoice, values),
         machine=build(MachineSettings, values),
     )

@@ -177,7 +177,8 @@ def test_a_shipped_sweep_is_sound_and_says_what_to_extract(file):
     with pytest.raises(CacheError) as error:
         plan_sweep(file)
     for data in read_sweep(file).data:
-        assert f"\n  fsar extract {data.name} --data data/{data.name} --cache stores/{data.name}" in str(
+        dataset = "folder" if data.name == "learning" else data.name
+        assert f"\n  fsar extract {dataset} --data data/{data.name} --cache stores/{data.name}" in str(
             error.value
         )
 

@@ -75,7 +75,7 @@ def test_a_resumed_run_precomputes_with_what_was_calibrated(cache, tmp_path, mon
 
 
 @pytest.mark.parametrize("trajectory", [True, False])
-def test_fused_keeps_only_what_it_trains_on_and_draws_points_there(cache, tmp_path, trajectory):
+def test_fused_keeps_only_what_it_trains_on_of_the_points_that_evaluation_uses(cache, tmp_path, trajectory):
     job = TrainingJob(cache, {"points": 4, "trajectory": trajectory, "precision": "float32"})
     model = job.model()
     raw, stored, first = (
@@ -86,12 +86,10 @@ def test_fused_keeps_only_what_it_trains_on_and_draws_points_there(cache, tmp_pa
     (drawn,), (found,), (undrawn,) = (
         videos.batches([BatchRequest(np.arange(36), seed=3)]) for videos in (raw, stored, first)
     )
-    assert "flow" not in found
-    assert ("patches" in found) == trajectory
+    assert not found.keys() & {"flow", "patches"}
+    assert ("point_patches" in model.head.precomputed(found)) == trajectory
     assert not torch.equal(drawn["tracks"], undrawn["tracks"])
-    expected = model.head.precomputed(undrawn) | (
-        {"tracks": drawn["tracks"], "visible": drawn["visible"]} if trajectory else {}
-    )
+    expected = model.head.precomputed(undrawn)
     del found["labels"]
     torch.testing.assert_close(model.head.precomputed(found), expected)
-    torch.testing.assert_close(model.head.encode(found)["tokens"], model.head.encode(drawn)["tokens"])
+    torch.testing.assert_close(model.head.encode(found)["tokens"], model.head.encode(undrawn)["tokens"])

@@ -12,6 +12,7 @@ import torch
 
 from fsar.errors import UsageError
 from fsar.train.heads import METHODS
+from fsar.train.heads.fused.cues import mirror
 from tests.train.heads.tiny import HEADS, VIDEOS, WAYS, build, episode, loss_of, pick, random_features, train
 
 OTHER_VALUES = {
@@ -63,6 +64,10 @@ def test_every_setting_trains_scores_and_matters(method, name, value):
     head, features, text, _ = trained(method, **base, **{name: value})
     if name == "gate_names":  # it matters where the names are wrong
         text = text.roll(1, 0)
+        assert not torch.equal(scores(head, features, text), scores(trained(method)[0], features, text))
+        return
+    if name == "mirror":  # it matters where videos face the other way
+        features = features | {"flow": torch.cat([features["flow"][:WAYS], mirror(features["flow"][:-WAYS])])}
         assert not torch.equal(scores(head, features, text), scores(trained(method)[0], features, text))
         return
     changed = scores(head, features, text)
@@ -187,7 +192,8 @@ def test_settings_survive_json_and_are_documented(method):
         ("clip-fsar", {"dropout": 1}),
         ("clip-fsar", {"text_loss": -1}),
         ("clip-freeze", {"smoothing": float("nan")}),
-        ("fused", {"depth": 0}),
+        ("fused", {"depth": -1}),
+        ("trokens", {"depth": 0}),
     ],
     ids=str,
 )

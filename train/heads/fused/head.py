@@ -8,11 +8,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
+from torch.nn.functional import cross_entropy, pad
 
 from fsar.train.heads.base import Embedding, Features, Head, Inputs, PoolScorer
 from fsar.train.heads.clip_head import ClipHead, ClipSettings
@@ -22,11 +22,13 @@ from fsar.train.heads.fused.learned import LearnedCue, LearnedSettings
 from fsar.train.heads.fused.similarities import COMPARED, Similarities, SimilarityTable
 from fsar.train.heads.fused.version1.head import FusedVersion1
 from fsar.train.heads.fused.weighting import CueWeights, adapted_logits
-from fsar.train.parts.matching import Match, bi_mhm, frame_distances, in_step, mvfa, unit
+from fsar.train.parts.matching import Match, frame_distances, in_step, metric_named, mvfa, unit
 from fsar.train.parts.precision import full_precision
 
-LEARNED_WEIGHT = 2.0
+LEARNED_WEIGHT = 10.0
 """The weight of the learned cue at the start of a run."""
+SMOOTHING = 0.1
+"""OTAM's λ for the learned cue."""
 WEIGHT_LR_FACTOR = 10
 """The cues' weights learn this much faster than the layers."""
 MAX_SUPPORTS = 64
@@ -53,6 +55,8 @@ class FusedSettings(ClipSettings, LearnedSettings):
 class Fused(ClipHead):
     Settings = FusedSettings
     needs_training = False
+    train_ways = 16
+    training_defaults: ClassVar[Mapping[str, Any]] = {"rate": 2e-3, "queries": 1}
     settings: FusedSettings
     used: Tensor
     in_run: Tensor
@@ -60,6 +64,7 @@ class Fused(ClipHead):
     def __init__(self, settings: FusedSettings, inputs: Inputs) -> None:
         super().__init__(settings, inputs)
         self.learned = LearnedCue(settings, inputs.shapes, self.clip_width, settings.text)
+        self.classifier = nn.Linear(self.learned.width, max(inputs.train_classes, 1))
         self.cue_weights = CueWeights()
         self.log_factors = nn.Parameter(torch.zeros(len(CUES) + 1))
         """What a run learns of the weight of each cue, and last of the learned cue."""
@@ -88,12 +93,8 @@ class Fused(ClipHead):
         self.in_run.fill_(True)
 
     def precompute(self, features: Features) -> Features:
-        trained_on = (
-            "frames",
-            "tokens",
-            *(("patches", "tracks", "visible") if self.settings.trajectory else ()),
-        )
-        return frozen_cues(features) | {name: features[name] for name in trained_on if name in features}
+        of_clip = {name: features[name] for name in ("frames", "tokens") if name in features}
+        return frozen_cues(features) | self.learned.precompute(features) | of_clip
 
     def encode(self, features: Features) -> Embedding:
         features = self.precomputed(features)
@@ -122,6 +123,12 @@ class Fused(ClipHead):
         with full_precision(members):
             episodes = Similarities.of(supports, query, members, text if self.settings.text else None)
             return self._cue_logits(episodes) - self._learned_distances(prototypes, query)
+
+    def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
+        """As in Trokens, a cross-entropy over the training classes."""
+        levels = self.learned.levels(encoded["tokens"]).values()
+        logits = torch.cat([self.classifier(level.mean(1)) for level in levels]).float()
+        return cross_entropy(logits, labels.repeat(len(levels)), label_smoothing=0.1)
 
     def pool_scorer(self, support: Embedding, query: Embedding, text: Tensor | None) -> PoolScorer | None:
         steps = ("as_support", "as_query", "prototypes", "score")
@@ -166,7 +173,7 @@ class Fused(ClipHead):
         for n, weight in alpha.items():
             distances = frame_distances(query[f"level{n}"], prototypes[f"level{n}"])
             share = weight / sum(alpha.values()) / (2 * distances.shape[-1])
-            matches[f"learned cue, velocity {n}"] = Match(distances, bi_mhm, share)
+            matches[f"learned cue, velocity {n}"] = Match(distances, metric_named("otam", SMOOTHING), share)
         return matches
 
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from fsar.settings import Range
-from fsar.train.heads.fused.learned import LearnedSettings
+from fsar.train.heads.fused.learned import NarrowSettings
 from fsar.train.parts.precision import full_precision
 from fsar.train.parts.psti import PSTI, pooled_levels
 from fsar.train.parts.trajectory import TrajectoryEncoder
@@ -17,7 +17,7 @@ from fsar.train.parts.transformer import zeroed
 
 
 @dataclass(frozen=True, kw_only=True)
-class CorrectionSettings(LearnedSettings):
+class CorrectionSettings(NarrowSettings):
     correction_gain: Annotated[float, Range(0)] = 1.0
     """Scales the corrections, and so how fast they grow. More fits, and overfits, sooner."""
 
