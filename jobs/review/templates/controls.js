@@ -116,6 +116,11 @@ class Page {
     }
   }
 
+  /** A recording without segments has no row in the CSV, so `fit` would learn nothing from it. */
+  labelAllNone() {
+    if (!this.edits.of(this.recording).length) this.place(this.created(0, this.duration, NONE));
+  }
+
   draw() {
     const { segments, classes, unsaved, canUndo, canRedo } = this.edits;
     const checked = segments.filter((each) => each.checked).length;
@@ -124,6 +129,7 @@ class Page {
     $("redo").disabled = !canRedo;
     $("recording").value = this.recording;
     $("empty").hidden = segments.length > 0;
+    $("all-none").hidden = this.edits.of(this.recording).length > 0;
     $("queue").replaceChildren(...this.queue.map((each) => {
       const place = data.recordings.length > 1 ? ` · ${data.recordings[each.recording].name}` : "";
       const row = element("li", "", element("i", "dot"), element("bdi", "", each.label),
@@ -188,6 +194,7 @@ const BUTTONS = {
   play: () => page.togglePlaying(),
   video: () => page.togglePlaying(),
   add: () => page.add(),
+  "all-none": () => page.labelAllNone(),
   accept: () => page.accept(),
   delete: () => page.remove(),
   undo: () => page.goTo(edits.undo()),
@@ -202,6 +209,7 @@ const KEYS = {
   delete: BUTTONS.delete,
   backspace: BUTTONS.delete,
   a: BUTTONS.add,
+  n: BUTTONS["all-none"],
   "+": BUTTONS["zoom-in"],
   "=": BUTTONS["zoom-in"],
   "-": BUTTONS["zoom-out"],

@@ -133,6 +133,14 @@ def test_corrections_by_keyboard_are_undone_and_redone(page):
     assert saved(page) == corrected
 
 
+def test_a_recording_without_segments_can_be_labelled_none(tab, tmp_path, video):
+    tab.goto(write_page(tmp_path, {video: FOUND[:1], encode(tmp_path / "b.mp4", 50, fps=5): []}).as_uri())
+    assert tab.locator("#all-none").is_hidden()
+    press(tab, "n", "PageDown")
+    tab.click("#all-none")
+    assert saved(tab) == [(1, 4, "jump"), (0, 10, "none")]
+
+
 def test_typed_times_stay_inside_the_recording_and_segments_never_overlap(page):
     for field, text in [("#end", "999"), ("#start", ""), ("#start", "2.5")]:
         page.fill(field, text)
