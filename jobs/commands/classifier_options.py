@@ -10,6 +10,7 @@ import click
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.jobs.commands.base import Command, options
 from fsar.jobs.commands.extract import model_options
+from fsar.jobs.predict.model_name import is_model
 from fsar.pipeline.datasets import refuse_url
 from fsar.pipeline.settings import PRESETS
 from fsar.pipeline.video.files import IMAGE_EXTENSIONS, VIDEO_EXTENSIONS, extension, is_system_file
@@ -96,7 +97,10 @@ def fitted_classifier(
             "--no-text. To change it, run `fsar fit` again."
         )
     if not (is_saved or support or complete):
-        raise UsageError("There are no examples. Give --support DIR or --support TABLE.csv.")
+        raise UsageError(
+            "There are no examples. Give --support DIR or --support TABLE.csv. `predict` and `detect` "
+            "also take a saved classifier, whose name ends in .fsar, before the videos."
+        )
     listing = None if is_saved else find_support(*support, complete=complete, column=column)
 
     from fsar.hardware import keep_freed_memory
@@ -106,10 +110,6 @@ def fitted_classifier(
     if listing is None:
         return Classifier.load(str(source), progress=True, **flags)
     return Classifier(source, progress=True, **flags).fit_listing(listing, failures)
-
-
-def is_model(path: Path) -> bool:
-    return path.suffix.lower() == ".fsar" and not path.is_dir()
 
 
 def _is_run(path: Path) -> bool:

@@ -7,7 +7,8 @@ import click
 
 from fsar.errors import UsageError
 from fsar.jobs.commands.base import Command, echo
-from fsar.jobs.commands.classifier_options import Failures, classifier_options, fitted_classifier, is_model
+from fsar.jobs.commands.classifier_options import Failures, classifier_options, fitted_classifier
+from fsar.jobs.predict.model_name import is_model
 from fsar.outputs import require_replaceable, require_writable
 from fsar.terminal import printable
 
@@ -32,7 +33,7 @@ def fit_command(run: Path | None, out: Path, **flags: Any) -> None:
     out, run = out.expanduser(), run and run.expanduser()
     if run and is_model(run):
         raise UsageError(f"{run} is fitted already. To add examples, give all of them, each with --support.")
-    if out.suffix.lower() != ".fsar":
+    if not is_model(out):
         raise UsageError(f"-o is {out}. End its name with .fsar, by which `predict` tells it from a video.")
     require_replaceable(out)
     require_writable(out)

@@ -12,9 +12,9 @@ from fsar.jobs.commands.classifier_options import (
     TakesDashedFiles,
     classifier_options,
     fitted_classifier,
-    is_model,
     source_and_videos,
 )
+from fsar.jobs.predict.model_name import is_model
 from fsar.terminal import printable
 
 

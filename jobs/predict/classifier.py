@@ -1,6 +1,7 @@
 """The classifier behind `fsar predict`."""
 
 import hashlib
+import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -12,16 +13,15 @@ from fsar.code_hash import code_hash
 from fsar.errors import FsarError, UsageError
 from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.example_windows import fit_windows
-from fsar.jobs.detect.recordings import detect_recordings
 from fsar.jobs.detect.segments import Segment
 from fsar.jobs.detect.timeline import timeline_features
 from fsar.jobs.extract.batch_runner import VideoFeatures
-from fsar.jobs.extract.workers import PoolSettings
 from fsar.jobs.predict import model_file
 from fsar.jobs.predict.batches import OnError, report_error, usable_batches
 from fsar.jobs.predict.clips import Clips, PathLike, Paths, path_list, sources_of
 from fsar.jobs.predict.features import VideoFeatureExtractor
 from fsar.jobs.predict.fitting import Fit, fit_examples
+from fsar.jobs.predict.model_name import is_model
 from fsar.jobs.predict.results import LeaveOneOut, Prediction, Scores
 from fsar.jobs.predict.scorer import Scorer, embed
 from fsar.jobs.predict.support import Support, SupportListing, find_support
@@ -63,6 +63,8 @@ class Classifier:
         **features: Any,
     ) -> None:
         changes = self._set_up(features, text, always_label, device, progress)
+        if isinstance(run, str | os.PathLike) and is_model(Path(run)):
+            raise UsageError(f"{run} is a saved classifier, not a run. Open it with `Classifier.load`.")
         run = None if run is None else open_run(run if isinstance(run, Run) else Path(run), method)
         if run is None:
             settings = resolve({} if method is None else {"method": method})
@@ -95,7 +97,7 @@ class Classifier:
         self._window_scorer: Scorer | None = None
         self._fit: Fit | None = None
         self.durations: list[float] = []
-        """The length of each example of a class in seconds, where it is known."""
+        """The seconds of the first examples, where they are known."""
         return {key: value for key, value in features.items() if value not in (None, ())}
 
     @classmethod
@@ -149,7 +151,7 @@ class Classifier:
         """Return a function of `device` that makes a copy. Ray can send it, with the user's own classes."""
         return partial(
             self.from_bytes,
-            with_checksum(self._content()),
+            self.to_bytes(),
             method=Method(self._method, type(self._head), None),
             spec=replace(self.features.spec),
             always_label=self.always_label,
@@ -159,11 +161,6 @@ class Classifier:
     def classes(self) -> list[str]:
         """The class names, sorted as in every `Prediction.scores`."""
         return list(self._fitted.classes)
-
-    @property
-    def digest(self) -> str:
-        """A hash of all that the scores depend on."""
-        return hashlib.sha256(self._content() + bytes(self.always_label)).hexdigest()
 
     @property
     def embedding_digest(self) -> str:
@@ -182,6 +179,7 @@ class Classifier:
     def window_scorer(self) -> Scorer:
         """The scorer of `detect`. Its examples are embedded when it is first needed."""
         if self._window_scorer is None and self._fit is not None:
+            self._fit.require_unchanged(self.features)
             self._window_scorer = fit_windows(self._fit, self.features, self.reporter)
         return self._window_scorer or self._fitted
 
@@ -253,6 +251,9 @@ class Classifier:
 
         The other keywords are the Ray flags of `fsar extract`, such as `workers=4`.
         """
+        from fsar.jobs.detect.recordings import detect_recordings
+        from fsar.jobs.extract.workers import PoolSettings  # it imports zarr, which `predict` does not need
+
         pool = PoolSettings(device="cpu" if self._machine.device.type == "cpu" else None, **ray)
         found = detect_recordings(
             self, sources_of(videos, fps), pool, partial(report_error, on_error=on_error)

@@ -64,7 +64,12 @@ def path_list(paths: Paths) -> list[str]:
 def sources_of(clips: Clips, fps: float | None = None, name: str = "array") -> list[Source]:
     """Check one clip or several. `fps` is the rate of the arrays, which are called `name` and their place."""
     several: Any = clips
-    if isinstance(clips, str | os.PathLike) or _is_range(clips) or _is_array(clips):
+    if (
+        isinstance(clips, str | bytes)
+        or not isinstance(clips, Iterable)
+        or _is_range(clips)
+        or _is_array(clips)
+    ):
         several = [clips]
     return [_source(clip, fps, f"<{name} {index}>") for index, clip in enumerate(several)]
 
@@ -81,20 +86,22 @@ def _source(clip: Any, fps: float | None, name: str) -> Source:
             )
         return Source(path_list(path)[0], float(start), float(end))
     pixels = np.asarray(clip) if _is_array(clip) else None
-    if pixels is None or pixels.dtype != np.uint8 or pixels.shape[3] != 3 or not pixels.size:
-        found = f"{clip.dtype} of shape {tuple(clip.shape)}" if hasattr(clip, "shape") else repr(clip)[:80]
+    if pixels is None or pixels.dtype != np.uint8 or pixels.shape[3:] != (3,) or not pixels.size:
+        found = f"{clip.dtype} of shape {tuple(clip.shape)}" if hasattr(clip, "dtype") else repr(clip)[:80]
         raise UsageError(
             f"A clip is {found}. Give a path, (path, start, end) in seconds, or RGB frames as one uint8 "
             "array of shape (frames, height, width, 3)."
         )
-    if fps is None or not 0 < fps < math.inf:
-        raise UsageError(f"An array of frames needs its rate, and fps is {fps}. Give it as in fps=30.")
+    if not isinstance(fps, Real) or not 0 < float(fps) < math.inf:
+        raise UsageError(f"An array of frames needs its rate, and fps is {fps!r}. Give it as in fps=30.")
     return FrameArray(name, pixels=pixels, fps=float(fps))
 
 
 def _is_range(clip: Any) -> bool:
-    return isinstance(clip, tuple | list) and [isinstance(x, Real) for x in clip] == [False, True, True]
+    kinds = str | os.PathLike, Real, Real
+    return isinstance(clip, tuple | list) and len(clip) == 3 and all(map(isinstance, clip, kinds))
 
 
 def _is_array(clip: Any) -> bool:
-    return getattr(clip, "ndim", None) == 4
+    """Whether it is meant as one clip. With one axis it may list paths, and with five it stacks clips."""
+    return getattr(clip, "ndim", None) in (2, 3, 4)

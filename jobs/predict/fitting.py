@@ -1,7 +1,8 @@
 """Embed a support set's examples, and make the scorer from them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -10,7 +11,7 @@ from fsar.jobs.predict.batches import OnError, usable_batches
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor
 from fsar.jobs.predict.names import NEUTRAL_PROMPT, are_placeholders
-from fsar.jobs.predict.ranges import Example, examples_of
+from fsar.jobs.predict.ranges import Example, choose_examples
 from fsar.jobs.predict.results import LeaveOneOut, Prediction
 from fsar.jobs.predict.scorer import Scorer
 from fsar.jobs.predict.support import NONE, SupportListing
@@ -33,6 +34,18 @@ class Fit:
     support_set: SupportSet
     examples: Sequence[Example]
     """In the support set's order."""
+    hashes: Sequence[str]
+    """Of each example's whole video, as it was embedded."""
+
+    def require_unchanged(self, features: VideoFeatureExtractor) -> None:
+        """Call this before the examples are read again."""
+        feature_cache = SupportFeatureCache(features)
+        for example, before in zip(self.examples, self.hashes, strict=True):
+            if feature_cache.file_hash(replace(example.source)) != before:  # a copy hashes an array again
+                raise FsarError(
+                    f"The example {example.source.path} has changed or gone since `fit`. Keep the examples "
+                    "until the first call of `save`, `detect` or `stream`, which reads them again."
+                )
 
     def leave_one_out(self, *, always_label: bool) -> LeaveOneOut:
         classes, support_set = self.scorer.classes, self.support_set
@@ -64,7 +77,17 @@ def fit_examples(
     feature_cache = SupportFeatureCache(features)
     support_set = _new_support_set(head, machine, listing.prompts, feature_cache, reporter, text)
     with IsolatedDecoder(fps=features.spec.fps) as decoder:
-        examples = examples_of(listing, lambda video: feature_cache.seconds(video, decoder))
+        examples, durations, from_gaps = choose_examples(
+            listing, partial(feature_cache.seconds, decoder=decoder)
+        )
+    if listing.complete:
+        advice = "" if from_gaps else " Its gaps must be longer than a typical example."
+        reporter.say(f"The unlabelled time of --complete gave {from_gaps} example(s) of {NONE}.{advice}")
+    if len({each.clip.label for each in examples}) < 2:
+        raise FsarError(
+            "There is only one class, and the unlabelled time has no gap as long as its examples. Add a "
+            f"class called {NONE}, with clips of anything else."
+        )
     label_of = {name: label for label, name in enumerate([*listing.prompts, NONE])}
     results = feature_cache.extract([each.source for each in examples])
     embeddings = []
@@ -94,7 +117,7 @@ def fit_examples(
     ]
     copies = near_copies(embeddings, [row.label for row in rows])
     scorer = support_set.finish(recordings(rows, also=copies))
-    return Fit(scorer, [x.seconds for x in usable if x.seconds and x.clip.label != NONE], support_set, usable)
+    return Fit(scorer, durations, support_set, usable, [row.file_digest for row in rows])
 
 
 def _new_support_set(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -32,8 +32,17 @@ class Example:
     """None if it is unknown, as for a folder of frames that states no rate."""
 
 
-def examples_of(listing: SupportListing, length: Callable[[Source], float | None]) -> list[Example]:
-    """Return the examples, sorted by label, without repeats. `length` gives a whole video's seconds."""
+class ChosenExamples(NamedTuple):
+    examples: list[Example]
+    """Sorted by label, without repeats."""
+    durations: list[float]
+    """The seconds of the first examples of the classes. Corrections never change them."""
+    from_gaps: int
+    """How many examples of none come from the unlabelled time of complete tables."""
+
+
+def choose_examples(listing: SupportListing, length: Callable[[Source], float | None]) -> ChosenExamples:
+    """`length` gives a whole video's seconds."""
     totals = {clip.source.path: clip.source for clip in chain(*listing.parts)}
     ends = {path: length(replace(source, start=None, end=None)) for path, source in totals.items()}
 
@@ -43,44 +52,63 @@ def examples_of(listing: SupportListing, length: Callable[[Source], float | None
         return Example(clip, clip.source, min(end, total) - start if total and total > start else None)
 
     parts = [list(map(example, part)) for part in listing.parts]
-    lengths = ([x.seconds for x in part if x.seconds and x.clip.label != NONE] for part in parts)
-    typical = (
-        round(min([MAX_TYPICAL_SECONDS, *(float(np.quantile(x, 0.25)) for x in lengths if x)]), 1) or 0.1
-    )
-    labelled = list(chain(*parts))
-    found = [window for each in labelled for window in _windows(each, typical)]
+    first = _first_examples(parts)
+    quartile = float(np.quantile([x.seconds or 0 for x in first], 0.25)) if first else math.inf
+    typical = round(min(quartile, MAX_TYPICAL_SECONDS), 1) or 0.1
+    labelled, gaps = list(chain(*parts)), []
     for path in listing.complete:
         clips = [each.clip for each in labelled if each.source.path == path]
-        gaps = list(_gap_windows(clips, ends[path] or 0, typical))
-        found += evenly(gaps, MAX_GAP_WINDOWS)
+        gaps += evenly(list(_gap_windows(clips, ends[path] or 0, typical)), MAX_GAP_WINDOWS)
+    found = [window for each in labelled for window in _windows(each, typical)] + gaps
     distinct = {(each.clip.label, each.source): each for each in found}
-    return sorted(distinct.values(), key=lambda each: (each.clip.label == NONE, each.clip.label))
+    return ChosenExamples(
+        sorted(distinct.values(), key=lambda each: (each.clip.label == NONE, each.clip.label)),
+        [window.seconds for each in first for window in _windows(each, typical) if window.seconds],
+        len(gaps),
+    )
+
+
+def _first_examples(parts: Sequence[Sequence[Example]]) -> list[Example]:
+    """The examples that set the typical length: those of the first support of whole clips, or else of ranges.
+
+    A table of corrections may hold a single short row, so the supports cannot have an equal say.
+    """
+    timed = ([x for x in part if x.seconds and x.clip.label != NONE] for part in parts)
+    return min(filter(None, timed), key=lambda part: any(_is_range(x.source) for x in part), default=[])
+
+
+def _is_range(source: Source) -> bool:
+    return source.start is not None or source.end is not None
 
 
 def _windows(example: Example, seconds: float) -> list[Example]:
+    """A whole clip of a class is one action, however long. All parts of a clip of none show none."""
     source = example.source
-    is_range = source.start is not None or source.end is not None
-    if not is_range or not example.seconds or example.seconds <= LONG * seconds:
+    may_be_cut = _is_range(source) or example.clip.label == NONE
+    if not may_be_cut or not example.seconds or example.seconds <= LONG * seconds:
         return [example]
     count = min(int(example.seconds / seconds), MAX_WINDOWS)
     middles = source.interval[0] + (np.arange(count) + 0.5) * example.seconds / count
-    return [Example(example.clip, _window(source.path, x - seconds / 2, seconds), seconds) for x in middles]
+    return [_window(example.clip, x - seconds / 2, seconds) for x in middles]
 
 
 def _gap_windows(clips: Sequence[Video], total: float, seconds: float) -> Iterator[Example]:
-    """Windows on a fixed grid, so a correction elsewhere leaves them and their features as they are."""
+    """Windows on a fixed grid, so a correction elsewhere leaves them and their features as they are.
+
+    A short gap that holds a window, but none of the grid's, gets one in its middle.
+    """
     path, free = clips[0].source.path, 0.0
     for start, end in [*sorted(clip.source.interval for clip in clips), (total + MARGIN, math.inf)]:
-        if free >= total:
-            return
-        gap = Video(path, NONE, "test", Source(path, free, start), clips[0].group)
-        for index in range(math.ceil(free / seconds), math.floor((min(start - MARGIN, total)) / seconds)):
-            yield Example(gap, _window(path, index * seconds, seconds), seconds)
+        if (stop := min(start - MARGIN, total)) - free >= seconds:
+            gap = Video(path, NONE, "test", Source(path, free, start), clips[0].group)
+            on_grid = [n * seconds for n in range(math.ceil(free / seconds), math.floor(stop / seconds))]
+            yield from (_window(gap, x, seconds) for x in on_grid or [(free + stop - seconds) / 2])
         free = max(free, end + MARGIN)
 
 
-def _window(path: str, start: float, seconds: float) -> Source:
-    return Source(path, round(max(float(start), 0), 3), round(float(start) + seconds, 3))
+def _window(clip: Video, start: float, seconds: float) -> Example:
+    times = round(max(float(start), 0), 3), round(float(start) + seconds, 3)
+    return Example(clip, replace(clip.source, start=times[0], end=times[1]), seconds)
 
 
 def evenly(items: Sequence[_T], most: int) -> list[_T]:

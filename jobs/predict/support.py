@@ -1,15 +1,19 @@
 """Find a support set's clips, in folders, tables and dicts."""
 
+import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fsar.errors import FsarError
+from fsar.errors import FsarError, UsageError
+from fsar.jobs.detect.segments import COLUMNS
 from fsar.jobs.predict.clips import Clips, PathLike, sources_of
 from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes, words
 from fsar.pipeline.datasets.names import class_key
+from fsar.pipeline.datasets.text import read_text
 from fsar.pipeline.video.files import VIDEO_EXTENSIONS, extension, is_system_file
-from fsar.stores.listing import Video
+from fsar.stores.listing import Listing, Source, Video
 
 NONE = "none"
 """The label of a clip that shows none of the classes, in folders and tables."""
@@ -46,6 +50,7 @@ def find_support(
     named = [*supports, *tables]
     where = "The support set" if len(named) != 1 or isinstance(named[0], Mapping) else str(named[0])
     require_distinct_classes(labels, where)
+    _require_one_label(parts, named)
     prompts = {name: described.get(name, words(name)) for name in labels if name != NONE}
     if not prompts or (len(labels) < 2 and not tables):
         raise FsarError(
@@ -55,6 +60,30 @@ def find_support(
         )
     recordings = dict.fromkeys(clip.source.path for clips in parts[len(supports) :] for clip in clips)
     return SupportListing(parts=parts, prompts=prompts, complete=list(recordings))
+
+
+def list_table(table: Path, column: Sequence[str]) -> Listing:
+    """In a table of fsar's own segments, skip the `--column` flags that are for the user's other tables."""
+    headings = re.findall(r"\w+", read_text(table).partition("\n")[0])
+    if [each for each in headings if each != "written_by"] == list(COLUMNS):
+        column = [each for each in column if each.partition("=")[2] in headings]
+    return list_videos("csv", table, ListingOptions(as_split="test", column=tuple(column)))
+
+
+def _require_one_label(parts: Sequence[Sequence[Video]], supports: Sequence[Support]) -> None:
+    """Refuse a clip that two supports label differently, as two rounds of corrections may."""
+    earlier: dict[Source, tuple[str, str]] = {}
+    for clips, support in zip(parts, supports, strict=True):
+        where = "a dict" if isinstance(support, Mapping) else str(support)
+        for clip in clips:
+            label, other = earlier.get(clip.source, (clip.label, where))
+            if label != clip.label:
+                start = f" at {clip.source.start:g} s" if clip.source.start else ""
+                raise FsarError(
+                    f"{clip.source.path}{start} is {label!r} in {other} and {clip.label!r} in {where}. "
+                    "Keep one."
+                )
+        earlier |= {clip.source: (clip.label, where) for clip in clips}
 
 
 def _is_none(label: str) -> bool:
@@ -68,6 +97,11 @@ def _list(
         given = {str(name): sources_of(x, fps, f"{name}, array {number},") for name, x in support.items()}
         _require_clips("The support set", [name for name, sources in given.items() if not sources])
         return [Video(x.path, name, "test", x) for name, sources in given.items() for x in sources], {}
+    if not isinstance(support, str | os.PathLike):
+        raise UsageError(
+            f"A support set is a {type(support).__name__}. Give a folder, a CSV table, or a dict of each "
+            "class's clips."
+        )
     refuse_url(support)
     root = Path(support).expanduser().resolve()
     if not root.is_file():
@@ -81,7 +115,7 @@ def _list(
             f"The support set {support} is neither a folder nor a CSV table. Name a folder with a subfolder "
             "for each class, as in wave/first.mp4, or a table with the columns video,start,end,label."
         )
-    listing = list_videos("csv", root, ListingOptions(as_split="test", column=column))
+    listing = list_table(root, column)
     if listing.examples_missing:
         raise FsarError(
             f"{support} names a video that does not exist: {listing.examples_missing[0]}. A relative path "

@@ -67,6 +67,30 @@ def test_leave_one_out_rejects_as_a_fit_without_the_clip_does(two_classes, unrel
     assert 1 - left_out.none == pytest.approx(1 - refitted.none, rel=0.05)
 
 
+def test_a_head_that_reads_only_motion_saves_and_rejects(run_of, two_classes, clips, tiny, tmp_path):
+    classifier = fsar.Classifier(run_of("trokens", appearance=False), dino=tiny.dino).fit(two_classes)
+    classifier.save(tmp_path / "model.fsar")
+    queries = sorted(clips.glob("*/3.mp4"))
+    falling, *known = found = fsar.Classifier.load(tmp_path / "model.fsar", dino=tiny.dino).predict(queries)
+    assert found == classifier.predict(queries)
+    assert falling.label is None
+    assert all(each.label for each in known)
+
+
+@pytest.mark.parametrize("other", ["a copy", "black"])
+def test_copies_and_blank_clips_give_finite_scores(other):
+    clip = moving_texture(8, seed=1)
+    nearly = clip.copy()
+    nearly[0, 0, 0] ^= 1
+    second = clip if other == "a copy" else 0 * clip
+    classifier = fsar.Classifier().fit(
+        {"a": [clip, clip, nearly], "b": [second] * 3, "none": [second]}, fps=10
+    )
+    for each in classifier.predict([clip, 0 * clip, clip[:1]], fps=10):
+        assert 0 <= each.none <= 1
+        assert sum(each.scores.values()) == pytest.approx(1)
+
+
 def test_a_rejection_counts_as_wrong():
     answers = [Prediction(video="", scores={"a": 0.9, "b": 0.1}, none=none) for none in (0.2, 0.4, 0.5, 0.6)]
     result = LeaveOneOut(predictions=[("a", each) for each in answers], untested=[])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fsar
-from fsar.jobs.predict.ranges import examples_of
+from fsar.jobs.predict.ranges import choose_examples
 from fsar.jobs.predict.support import find_support
 from fsar.pipeline.datasets import ListingOptions, list_videos
 from fsar.pipeline.video.decode import decode
@@ -38,7 +38,7 @@ def test_tables_ranges_and_arrays_score_as_files(tmp_path, extracted, monkeypatc
     monkeypatch.setattr(fingerprint, "file_digest", lambda path: hashed.append(path) or file_digest(path))
     ranges = [(long, n, n + 1) for n in range(3)]
     assert logs(classifier.fit(first, second).predict(ranges)) == pytest.approx(expected, abs=1e-3)
-    assert (classifier.classes, classifier.durations) == (sorted(NAMES), [1, 1, 1])
+    assert (classifier.classes, classifier.durations) == (sorted(NAMES), [1, 1])
 
     extracted.clear()
     fingerprint._content.cache_clear()
@@ -59,9 +59,8 @@ def test_tables_ranges_and_arrays_score_as_files(tmp_path, extracted, monkeypatc
 def spans(tmp_path, rows, total, **tables):
     (tmp_path / "day.mp4").touch()
     (tmp_path / "t.csv").write_text("video,start,end,label\n" + "".join(f"day.mp4,{row}\n" for row in rows))
-    found = examples_of(
-        find_support(**tables) if tables else find_support(tmp_path / "t.csv"), lambda _: total
-    )
+    listing = find_support(**tables) if tables else find_support(tmp_path / "t.csv")
+    found = choose_examples(listing, lambda _: total).examples
     return [(each.clip.label, *each.source.interval) for each in found]
 
 
@@ -77,6 +76,69 @@ def test_the_gaps_of_a_complete_table_are_examples_of_none(tmp_path):
     assert found[3:] == [("none", start, start + 2) for start in (4, 6, 12, 14)]
 
 
+def test_a_short_gap_between_the_lines_of_the_grid_gives_an_example(tmp_path):
+    found = spans(tmp_path, ["0,2,a", "5,7,a", "9,11,a"], 11, complete=[tmp_path / "t.csv"])
+    assert found[3:] == [("none", 2.5, 4.5)]
+
+
+def test_a_long_clip_of_none_is_cut_and_one_of_a_class_is_not():
+    lengths = {"a": 2, "b": 2, "c": 2, "long": 40, "other": 8}
+    listing = find_support({"x": ["a", "b"], "y": ["c", "long"], "none": "other"})
+    found = [x.source for x in choose_examples(listing, lambda video: lengths[video.path]).examples]
+    assert found[3:] == [Source("long"), *(Source("other", start, start + 2) for start in (0, 2, 4, 6))]
+
+
+def test_a_short_correction_does_not_set_the_length_of_the_examples():
+    correction = {"x": ("day", 50, 50.2)}
+    ranges, clips = {"x": ("day", 0, 3), "y": ("day", 3, 6)}, {"x": "a", "y": "b"}
+    for supports in (ranges, correction), (correction, clips):
+        chosen = choose_examples(find_support(*supports), lambda video: 60 if video.path == "day" else 3)
+        assert sorted(x.seconds for x in chosen.examples) == pytest.approx([0.2, 3, 3])
+        assert chosen.durations == [3, 3]
+
+
+def test_fit_says_what_a_complete_table_gave(tmp_path, capsys):
+    write_video(tmp_path / "day.mkv", np.concatenate(PARTS), 10, "ffv1")
+    (table := tmp_path / "t.csv").write_text("video,start,end,label\nday.mkv,0,0.7,a\n")
+    classifier = fsar.Classifier(progress=True).fit(complete=table)
+    assert "gave 2 example(s) of none" in capsys.readouterr().err
+    table.write_text("video,start,end,label\nday.mkv,0,2.5,a\n")
+    with pytest.raises(fsar.FsarError, match="no gap as long as its examples"):
+        classifier.fit(complete=table)
+
+
+@pytest.mark.parametrize("mark", ["", ",written_by"])
+def test_corrections_are_read_beside_a_table_with_other_headings(tmp_path, mark):
+    (tmp_path / "day.mp4").touch()
+    (own := tmp_path / "own.csv").write_text("movie,onset,end,what\nday.mp4,1,2,a\n")
+    (saved := tmp_path / "saved.csv").write_text(
+        f"video,start,end,label,score{mark}\nday.mp4,3,4,b,\n", "utf-8-sig"
+    )
+    listing = find_support(own, saved, column=["path=movie", "start=onset", "label=what"])
+    assert [(x.label, *x.source.interval) for (x,) in listing.parts] == [("a", 1, 2), ("b", 3, 4)]
+
+
+def test_a_clip_that_two_supports_label_differently_is_refused(tmp_path):
+    (tmp_path / "day.mp4").touch()
+    for name, label in {"first.csv": "b", "second.csv": "None"}.items():
+        (tmp_path / name).write_text(f"video,start,end,label\nday.mp4,0,2,a\nday.mp4,3,4,{label}\n")
+    with pytest.raises(fsar.FsarError, match=r"at 3 s is 'b' in .*first.csv and 'none' in .*second.csv"):
+        find_support(tmp_path / "first.csv", tmp_path / "second.csv")
+
+
+def test_examples_that_changed_since_the_fit_are_not_read_again(tmp_path):
+    long = np.concatenate(PARTS)
+    classifier = fsar.Classifier().fit({"a": long, "b": PARTS[0]}, fps=10)
+    long[:] = 0
+    with pytest.raises(fsar.FsarError, match="has changed or gone since `fit`"):
+        classifier.save(tmp_path / "model.fsar")
+
+
+def test_a_list_is_no_support_set():
+    with pytest.raises(fsar.UsageError, match="is a list"):
+        find_support(["a.mp4", "b.mp4"])
+
+
 @pytest.mark.parametrize(
     ("clip", "fps", "words"),
     [
@@ -84,6 +146,10 @@ def test_the_gaps_of_a_complete_table_are_examples_of_none(tmp_path):
         (PARTS[0], 0, "needs its rate"),
         (PARTS[0] / 255, 10, "float64 of shape"),
         (PARTS[0].transpose(0, 3, 1, 2), 10, "height, width, 3"),
+        (PARTS[0], "10", "needs its rate"),
+        (PARTS[0][..., 0], 10, r"of shape \(10, "),
+        ((PARTS[0], 0, 1), 10, "A clip is 0"),
+        (None, None, "A clip is None"),
         (list(PARTS[0]), 10, "one uint8 array"),
         (("a.mp4", 2, 1), None, "an end after it"),
     ],

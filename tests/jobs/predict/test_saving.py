@@ -42,7 +42,7 @@ def test_a_file_scores_as_its_classifier_on_another_machine(
         fsar.Classifier.load(model)
     loaded = fsar.Classifier.load(model, dino=tiny.dino, clip=tiny.clip)
     assert loaded.predict(queries) == expected
-    assert (loaded.digest, loaded.durations) == (classifier.digest, pytest.approx([0.8] * 5))
+    assert loaded.durations == pytest.approx([0.8] * 5)
     assert loaded.embedding_digest == classifier.embedding_digest
 
 
@@ -60,6 +60,11 @@ def test_the_commands(support, clips, tmp_path):
     assert "End its name with .fsar" in command("fit", "--support", support, "-o", query).stderr
     assert "no examples" in command("predict", query).stderr
     assert "There is no file" in command("predict", tmp_path / "gone.fsar", query).stderr
+
+
+def test_a_file_is_not_taken_for_a_run():
+    with pytest.raises(fsar.UsageError, match=r"Open it with `Classifier\.load`"):
+        fsar.Classifier("model.fsar")
 
 
 def test_damaged_and_newer_files_are_refused(model):
@@ -83,10 +88,10 @@ def test_a_file_never_imports_its_head(support, clips, tmp_path):
     code.write_text("import fsar\nclass Mine(fsar.ClipFreeze):\n    pass\n")
     method, query = f"{code}:Mine", clips / "falling/3.mp4"
     classifier = fsar.Classifier(method=method).fit(support)
-    content = classifier.to_bytes()
-    assert b"saved_head" not in content
+    classifier.save(model := tmp_path / "model.fsar")
+    assert b"saved_head" not in model.read_bytes()
     with pytest.raises(fsar.FsarError, match="no code that you have not named"):
-        fsar.Classifier.from_bytes(content)
+        fsar.Classifier.load(model)
     with pytest.raises(fsar.UsageError, match="not the same"):
-        fsar.Classifier.from_bytes(content, method="clip-freeze")
-    assert fsar.Classifier.from_bytes(content, method=method).predict(query) == classifier.predict(query)
+        fsar.Classifier.load(model, method="clip-freeze")
+    assert fsar.Classifier.load(model, method=method).predict(query) == classifier.predict(query)
