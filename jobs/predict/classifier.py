@@ -254,6 +254,8 @@ class Classifier:
         from fsar.jobs.detect.recordings import detect_recordings
         from fsar.jobs.extract.workers import PoolSettings  # it imports zarr, which `predict` does not need
 
+        for key in ray:
+            check_name(key, set(field_names(PoolSettings)) - {"device"}, "a keyword of `detect`")
         pool = PoolSettings(device="cpu" if self._machine.device.type == "cpu" else None, **ray)
         found = detect_recordings(
             self, sources_of(videos, fps), pool, partial(report_error, on_error=on_error)

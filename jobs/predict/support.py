@@ -10,7 +10,7 @@ from fsar.errors import FsarError, UsageError
 from fsar.jobs.detect.segments import COLUMNS
 from fsar.jobs.predict.clips import Clips, PathLike, sources_of
 from fsar.pipeline.datasets import ListingOptions, list_videos, refuse_url, require_distinct_classes, words
-from fsar.pipeline.datasets.names import class_key
+from fsar.pipeline.datasets.names import class_key, normalise_spelling
 from fsar.pipeline.datasets.text import read_text
 from fsar.pipeline.video.files import VIDEO_EXTENSIONS, extension, is_system_file
 from fsar.stores.listing import Listing, Source, Video
@@ -43,14 +43,20 @@ def find_support(
     for table in tables:
         if Path(table).expanduser().is_dir():
             raise FsarError(f"{table} is a folder. --complete takes a table of times; use --support.")
-    found = [_list(each, fps, column, n) for n, each in enumerate((*supports, *tables))]
-    parts = [[replace(x, label=NONE) if _is_none(x.label) else x for x in clips] for clips, _ in found]
-    described = {name: text for _, prompts in found for name, text in prompts.items() if text != words(name)}
-    labels = sorted({clip.label for clips in parts for clip in clips})
     named = [*supports, *tables]
     where = "The support set" if len(named) != 1 or isinstance(named[0], Mapping) else str(named[0])
-    require_distinct_classes(labels, where)
+    parts = []
+    described: dict[str, str] = {}
+    spellings: dict[str, str] = {}  # a class is spelled as in the first support that has it
+    for number, support in enumerate(named):
+        clips, texts = _list(support, fps, column, number)
+        own = sorted({clip.label for clip in clips if not _is_none(clip.label)})
+        require_distinct_classes(own, where)
+        names = {name: spellings.setdefault(normalise_spelling(name), name) for name in own}
+        parts.append([replace(clip, label=names.get(clip.label, NONE)) for clip in clips])
+        described |= {names[name]: texts[name] for name in own if texts.get(name, words(name)) != words(name)}
     _require_one_label(parts, named)
+    labels = sorted({clip.label for clips in parts for clip in clips})
     prompts = {name: described.get(name, words(name)) for name in labels if name != NONE}
     if not prompts or (len(labels) < 2 and not tables):
         raise FsarError(

@@ -118,6 +118,18 @@ def test_corrections_are_read_beside_a_table_with_other_headings(tmp_path, mark)
     assert [(x.label, *x.source.interval) for (x,) in listing.parts] == [("a", 1, 2), ("b", 3, 4)]
 
 
+def test_a_table_names_the_classes_of_the_folders_in_its_own_spelling(tmp_path):
+    folders = ["jumping_jack", "sit  up "]  # a table's cells lose such spaces
+    for name in folders:
+        write_video(tmp_path / "examples" / name / "0.mp4", PARTS[0], 10)
+    (tmp_path / "day.mp4").touch()
+    (table := tmp_path / "t.csv").write_text(
+        "video,start,end,label\nday.mp4,0,1,Jumping jack\nday.mp4,1,2,sit  up \n"
+    )
+    listing = find_support(tmp_path / "examples", table)
+    assert list(listing.prompts) == [clip.label for clip in listing.parts[1]] == folders
+
+
 def test_a_clip_that_two_supports_label_differently_is_refused(tmp_path):
     (tmp_path / "day.mp4").touch()
     for name, label in {"first.csv": "b", "second.csv": "None"}.items():
@@ -132,6 +144,11 @@ def test_examples_that_changed_since_the_fit_are_not_read_again(tmp_path):
     long[:] = 0
     with pytest.raises(fsar.FsarError, match="has changed or gone since `fit`"):
         classifier.save(tmp_path / "model.fsar")
+
+
+def test_detect_names_a_keyword_that_it_does_not_take():
+    with pytest.raises(fsar.UsageError, match="'window' is not a keyword of `detect`"):
+        fsar.Classifier().detect("day.mp4", window=2)
 
 
 def test_a_list_is_no_support_set():

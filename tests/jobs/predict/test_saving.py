@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import safetensors
@@ -65,6 +67,12 @@ def test_the_commands(support, clips, tmp_path):
 def test_a_file_is_not_taken_for_a_run():
     with pytest.raises(fsar.UsageError, match=r"Open it with `Classifier\.load`"):
         fsar.Classifier("model.fsar")
+
+
+def test_predict_imports_nothing_that_only_caches_and_clusters_need():
+    program = "import sys, fsar; fsar.Classifier; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert {"torch", "zarr", "ray", "dask", "matplotlib"} & {*imported.stdout.split()} == {"torch"}
 
 
 def test_damaged_and_newer_files_are_refused(model):
