@@ -52,6 +52,17 @@ def use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
+@contextmanager
+def half_of_the_threads() -> Iterator[None]:
+    """For small operations beside busy workers. With a thread on every core, they would mostly wait."""
+    threads = torch.get_num_threads()
+    use_threads(max(threads // 2, 1))
+    try:
+        yield
+    finally:
+        use_threads(threads)
+
+
 def map_on_cores(
     work: Callable[[_Part], _Result], parts: Sequence[_Part], device: torch.device
 ) -> list[_Result]:

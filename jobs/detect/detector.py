@@ -18,6 +18,7 @@ from fsar.jobs.detect.smoothing import ScoredWindow, find_segments
 from fsar.jobs.detect.timeline import window_features
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.pipeline.extractor import Arrays
+from fsar.pipeline.threads import half_of_the_threads
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.pipeline.video.sampling import PIPE, Sample, sample_arrays
 from fsar.progress import Reporter
@@ -99,7 +100,8 @@ class Detector:
         features = self._classifier.features
         with closing(window_features(features, self._sliding, name, samples, first)) as batches:
             for spans, batch in batches:
-                embedding = self._classifier.embed(batch)
+                with half_of_the_threads():
+                    embedding = self._classifier.embed(batch)
                 arrays = {f"embedding.{key}": _compact(values) for key, values in embedding.items()}
                 yield arrays | {"span": np.array(spans)}
 
@@ -110,7 +112,8 @@ class Detector:
                 for key, x in arrays.items()
                 if key != "span"
             }
-            scores = self._scorer.score(embedding, always_label=self._classifier.always_label)
+            with half_of_the_threads():
+                scores = self._scorer.score(embedding, always_label=self._classifier.always_label)
             none = ((scores.none + NONE_SHIFT) / NONE_TEMPERATURE).sigmoid()[:, None]
             rows = torch.cat([(1 - none) * scores.probabilities, none], 1).numpy()
             for (start, end), row in zip(arrays["span"].tolist(), rows, strict=True):

@@ -30,6 +30,7 @@ from fsar.jobs.predict.windows import Windows
 from fsar.outputs import require_writable, with_checksum, write_output
 from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.settings import FeatureSettings
+from fsar.pipeline.threads import half_of_the_threads
 from fsar.progress import Reporter
 from fsar.train.data.layer_choice import kind_of
 from fsar.train.heads.base import Embedding, Inputs
@@ -236,7 +237,8 @@ class Classifier:
         sources, report = sources_of(videos, fps), partial(report_error, on_error=on_error)
         if windows:
             with closing(timeline_features(self.features, windows, sources, self.reporter, report)) as parts:
-                return [each for cut, batch in parts for each in self.score(batch).predictions(classes, cut)]
+                score = half_of_the_threads()(self.score)
+                return [each for cut, batch in parts for each in score(batch).predictions(classes, cut)]
         predictions = []
         results = self.features.extract(sources, len(sources))
         with usable_batches(self.reporter, "Predicting", results, len(sources), on_error) as batches:
