@@ -120,6 +120,11 @@ class Run:
         return int(self.read_notes(WEIGHTS)["step"])
 
     @property
+    def kept(self) -> str:
+        """A sentence on which weights were kept, and why. Empty where the run does not record it."""
+        return str(self.read_json(METRICS).get("kept", ""))
+
+    @property
     def results(self) -> list[Score]:
         """The test scores from the end of training; none if it is unfinished or had no test split."""
         return self.read_scores(RESULTS)

@@ -19,6 +19,7 @@ from fsar.train.fit.plan import Plan
 from fsar.train.fit.step import PassTooLargeError, Stepper, head_state
 from fsar.train.fit.validation import Validation, gain_over_untrained, validate
 from fsar.train.heads.base import Head
+from fsar.train.heads.clip_head import ClipHead
 from fsar.train.model import Model
 from fsar.train.runs import CHECKPOINT, WEIGHTS, Run
 from fsar.train.settings.run_settings import TrainSettings
@@ -49,7 +50,7 @@ class Loop:
         self.videos = model.videos(plan.train, use_views=settings.use_views, draw_points=settings.draw_points)
         self.val_videos = model.videos(plan.val) if plan.val else None
         self._loaders = [videos for videos in (self.videos, self.val_videos) if videos]
-        self._untrained = untrained if plan.val else None
+        self._untrained = untrained
         self._answers: list[np.ndarray] = []
         """With `untrained`: its `Validation.answers`, and then those of each validation."""
         self._features_on_device = False
@@ -78,7 +79,7 @@ class Loop:
             untrained = validate(self._untrained_head(), self.val_videos, self.plan)
             self._answers.append(untrained.answers)
             self.reporter.say(f"Without training: {self._describe(untrained)}")
-        self._calibrate(self.model.head)
+        self._calibrate()
         stepper = self._stepper(0) if self.plan.steps else None
         self._validate(0, curves)
         if stepper is not None:
@@ -212,24 +213,20 @@ class Loop:
             videos.unload()
 
     @torch.no_grad()
-    def _calibrate(self, head: Head) -> None:
+    def _calibrate(self) -> None:
         """Show the head a shuffled sample of the training videos, with the same limit for every class."""
         model, pool = self.model, self.plan.train
-        videos = model.videos(pool)
         rng = np.random.default_rng(derive_seed(self.settings.seed, "calibration"))
         limit = max(CALIBRATION_VIDEOS // len(pool.classes), 2)
         classes = np.split(np.arange(len(pool)), np.cumsum(pool.counts)[:-1])
         sample = rng.permutation(np.concatenate([rng.permutation(each)[:limit] for each in classes]))
-
-        def constant(name: str) -> Tensor:
-            text = videos.text() if name == "text" else None
-            return (
-                torch.from_numpy(model.cache.constant(model.layers["tokens"], name)) if text is None else text
-            )
-
         model.machine.seed(derive_seed(self.settings.seed, "calibration"))
-        with closing(videos.in_order(sample)) as batches:
-            head.eval().calibrate(batches, constant)
+        with closing(model.videos(pool).in_order(sample)) as batches:
+            model.head.eval().calibrate(batches, self._constant)
+
+    def _constant(self, name: str) -> Tensor:
+        model, text = self.model, self.videos.text() if name == "text" else None
+        return torch.from_numpy(model.cache.constant(model.layers["tokens"], name)) if text is None else text
 
     def _validate(self, step: int, curves: Curves) -> None:
         """Save the weights if they are the best so far, by accuracy and then loss, or with no validation."""
@@ -257,16 +254,21 @@ class Loop:
     def _untrained_head(self) -> Head:
         assert self._untrained
         head = self._untrained()
-        if getattr(head.settings, "tune_clip", False):  # CLIP's own weights come with the calibration
-            self._calibrate(head)
+        if isinstance(head, ClipHead):  # this loads CLIP's own blocks, and calibrates nothing else
+            ClipHead.calibrate(head, (), self._constant)
         return head
 
     def _choose_weights(self, curves: Curves) -> str:
         """Put the untrained head in place of the best weights unless they beat it, and say which is kept."""
         val = self.plan.val
-        if val is None or not self._untrained:
+        if not self._untrained:
             why = "score best on the validation classes" if val else "are the last"
             return f"Keeping the weights of step {self.run.best_step}, which {why}."
+        if val is None:
+            return self._keep_untrained(
+                "without validation nothing can show that training helps. On few classes it often does harm. "
+                "To train all the same, give --steps."
+            )
         points = zip(curves.points("val/accuracy"), curves.values("val/loss"), strict=True)
         merits = [(round(accuracy, 9), -loss, -step) for (step, accuracy), loss in points]
         best = merits.index(max(merits))
@@ -276,11 +278,13 @@ class Loop:
             return (
                 f"Keeping the weights of step {step}. Against no training, on {classes}, they score {gain}."
             )
-        self.run.write_tensors(WEIGHTS, self._untrained_head().state_dict(), step=0)
-        return (
-            f"Keeping the untrained classifier, since training did not clearly beat it. On {classes}, the "
-            f"best weights (step {step}) score {gain}."
+        return self._keep_untrained(
+            f"training did not clearly beat it. On {classes}, the best weights (step {step}) score {gain}."
         )
+
+    def _keep_untrained(self, reason: str) -> str:
+        self.run.write_tensors(WEIGHTS, self._untrained_head().state_dict(), step=0)
+        return f"Keeping the untrained classifier, since {reason}"
 
     def _save(self, step: int, stepper: Stepper, curves: Curves) -> None:
         curves.save()

@@ -34,7 +34,7 @@ DIGEST_LENGTH = 12
 class Plan:
     train: EpisodePool
     val: EpisodePool | None
-    """None if there are too few classes for validation. The last weights are then kept."""
+    """None if there are too few classes for validation."""
     steps: int
     """With an `interval`, the most that are made."""
     ways: int
@@ -44,6 +44,8 @@ class Plan:
     val_shots: tuple[int, ...] = ()
     val_ways: int = 0
     val_episodes: int = VAL_EPISODES
+    must_win: bool = False
+    """The head is kept as it is with no run, unless validation shows that training clearly beats it."""
     views: int = 0
     """The augmented views that training draws among."""
     notes: tuple[str, ...] = ()
@@ -94,9 +96,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
     needed_shots = max(training.val_shots or [1])
     if val is not None and val.most_shots < needed_shots < val.counts.min():
         val = None
-        notes.append(
-            "A validation class has too few recordings for a fair score, so the last weights are kept."
-        )
+        notes.append("A validation class has too few recordings for a fair score, so nothing is validated.")
     ways = training.ways or max(2, min(settings.head_class.train_ways, len(train.classes)))
     queries = training.queries or max(1, min(QUERIES, int(train.counts.min()) - training.shots))
     train.check(ways, training.shots, queries)
@@ -116,6 +116,10 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
                 steps = MAX_VALIDATIONS * interval
         if len(val.classes) < WAYS:
             notes.append(f"There are {len(val.classes)} validation classes, so validation is that many ways.")
+    must_win = training.require_gain and not settings.head_class.needs_training
+    if must_win and val is None:  # nothing can show a gain, so it trains only where a length is given
+        must_win = not (training.steps or training.passes)
+        steps = 0 if must_win else steps
     views = 0
     if training.use_views and steps:
         counts = {name: len(cache.views(name)) for name in cache.layers}
@@ -136,6 +140,7 @@ def make_plan(cache: Cache, layers: Layers, settings: Settings) -> Plan:
         or min(VAL_EPISODES, VAL_EPISODES_A_STEP * (interval or VAL_EPISODES)),
         ways=ways,
         queries=queries,
+        must_win=must_win,
         views=views,
         notes=tuple(notes),
         train_digests=tuple(
@@ -194,7 +199,7 @@ def _validation(
     lack = "The validation split has one class" if val.classes else "There is no validation split"
     count = min(max(2, len(train.classes) // 4), len(train.classes) - (training.ways or 2))
     if count < 2:
-        return train, None, [f"{lack} and no training classes to spare, so the last weights are kept."]
+        return train, None, [f"{lack} and no training classes to spare, so nothing is validated."]
     order = sorted(train.classes, key=lambda name: derive_seed("held out", name))
     note = f"{lack}, so {count} training classes are held out to validate on."
     return train.only(order[count:]), train.only(order[:count]), [note]

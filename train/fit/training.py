@@ -120,8 +120,7 @@ class TrainingJob:
                     f"{'at most ' if plan.interval else ''}{plan.steps} steps on {len(plan.train)} clips of "
                     f"{len(plan.train.classes)} classes, {self.machine.device}, {self.machine.precision}."
                 )
-                must_win = self.settings.training.require_gain and not model.head.needs_training
-                untrained = self._untrained if must_win else None
+                untrained = self._untrained if plan.must_win else None
                 Loop(run, model, plan, self.settings.training, reporter, untrained).train()
             else:
                 run.write_tensors(WEIGHTS, model.head.state_dict(), step=0)

@@ -381,3 +381,6 @@ def test_the_command_in_the_error_adds_what_is_missing_and_that_trains(tmp_path,
     )
     tuned = open_run(tmp_path / "tuned").head().state_dict()
     assert {name.split(".")[0] for name in start if not torch.equal(start[name], tuned[name])} == {"tail"}
+    untrained = brief_run(cache, tmp_path / "untrained", tune_clip=True, steps=None).head().state_dict()
+    assert all(torch.equal(start[name], untrained[name]) for name in start if name.startswith("tail."))
+    assert not untrained["in_run"]  # which would add the learned cue, at its random start

@@ -49,15 +49,26 @@ def test_a_run_that_does_not_win_scores_exactly_as_no_run(cache, tmp_path):
     settings = {"method": Distracted, "seed": 4, "rate": 1e-3}
     run = brief_run(cache, tmp_path / "a", **settings)
     assert scores(run, cache) == scores(None, cache)
-    assert run.read_json(METRICS)["kept"].startswith("Keeping the untrained classifier")
+    assert run.kept.startswith("Keeping the untrained classifier")
     assert scores(brief_run(cache, tmp_path / "b", require_gain=False, **settings), cache) != scores(
         None, cache
     )
 
 
+def test_without_validation_it_trains_only_where_the_user_asks(tmp_path):
+    cache = make_cache(tmp_path / "cache", classes={"train": 3, "test": 5})
+    for steps in (None, 0):
+        run = brief_run(cache, tmp_path / str(steps), method=Distracted, steps=steps, seed=4)
+        assert (run.steps, scores(run, cache)) == (0, scores(None, cache))
+        assert run.kept.startswith("Keeping the untrained classifier, since without validation")
+    assert brief_run(cache, tmp_path / "fixed", method=Distracted).best_step == 4
+    for asked in ({"passes": 1}, {"require_gain": False}, {"method": "trokens"}):
+        assert TrainingJob(cache, asked).plan.steps == 100
+
+
 def test_a_run_that_wins_is_kept(cache, tmp_path):
     run = brief_run(cache, tmp_path, method=Distracted, rate=0.3, steps=12)
-    assert run.read_json(METRICS)["kept"].startswith(f"Keeping the weights of step {run.best_step}. Against")
+    assert run.kept.startswith(f"Keeping the weights of step {run.best_step}. Against")
     assert scores(run, cache)[0][0] > scores(None, cache)[0][0] + 15
 
 
