@@ -97,6 +97,13 @@ class NAME(fsar.ClipFreeze):
 """
 
 
+def test_the_page_says_why_a_run_kept_its_untrained_classifier(cache, tmp_path):
+    run = train(cache, tmp_path, depth=0, rate=0, **BRIEF)
+    page = Page(report([run.path], tmp_path / "page.html"))
+    assert "Keeping the untrained classifier, since training did not clearly beat it" in page.text
+    assert "attention" not in page.sections
+
+
 def test_runs_of_own_heads_show_scores_until_their_classes_are_named(cache, tmp_path):
     runs, flags = [], []
     for name in ("First", "Second"):
