@@ -98,10 +98,13 @@ class NAME(fsar.ClipFreeze):
 
 
 def test_the_page_says_why_a_run_kept_its_untrained_classifier(cache, tmp_path):
-    run = train(cache, tmp_path, depth=0, rate=0, **BRIEF)
+    run = train(cache, tmp_path / "untrained", depth=0, rate=0, **BRIEF)
     page = Page(report([run.path], tmp_path / "page.html"))
     assert "Keeping the untrained classifier, since training did not clearly beat it" in page.text
     assert "attention" not in page.sections
+    assert "learned cue" not in page.text
+    run = train(cache, tmp_path / "kept", require_gain=False, **BRIEF)
+    assert "learned cue, velocity 3 OTAM" in Page(report([run.path], tmp_path / "kept.html")).text
 
 
 def test_runs_of_own_heads_show_scores_until_their_classes_are_named(cache, tmp_path):

@@ -117,7 +117,8 @@ class Fused(ClipHead):
     def score(self, prototypes: Embedding, query: Embedding, text: Tensor | None) -> Tensor:
         supports = {name: prototypes[name].flatten(1, 2) for name in _VECTORS}
         members = _members(prototypes["present"])
-        if len(members) == 1 and members.shape[1] > MAX_SUPPORTS:  # it may be mostly padding
+        # A caller's supports may be mostly padding. Training has none, and a mask would wait for the GPU.
+        if not self.training and len(members) == 1 and members.shape[1] > MAX_SUPPORTS:
             rows = members[0].any(1)
             supports, members = {name: x[:, rows] for name, x in supports.items()}, members[:, rows]
         with full_precision(members):
@@ -151,13 +152,13 @@ class Fused(ClipHead):
     def matches(
         self, prototypes: Embedding, query: Embedding, text: Tensor | None = None
     ) -> dict[str, Match]:
-        """For pictures: the learned cue at each level, and each other cue against a class's first support."""
+        """For pictures: a run's learned cue at each level, and each other cue against a first support."""
         vectors = {
             cue: Match(frame_distances(query[cue][:, :, None], prototypes[cue][:, :, :1]), in_step)
             for cue in KERNEL_WIDTHS
             if getattr(self.settings, f"{cue}_cue")
         }
-        return self._learned_matches(prototypes, query) | vectors
+        return self._learned_matches(prototypes, query) | vectors if self.in_run else vectors
 
     def _cue_logits(self, episodes: Similarities) -> Tensor:
         found = evidence(episodes, mirror=self.settings.mirror)

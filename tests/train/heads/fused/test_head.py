@@ -6,7 +6,7 @@ from torch.nn.functional import one_hot
 
 from fsar.train.heads.fused import head as fused
 from fsar.train.heads.fused.cues import flow_cues, mirror
-from tests.train.heads.tiny import LABELS, VIDEOS, WAYS, WIDTH, build, episode, pick, train
+from tests.train.heads.tiny import LABELS, VIDEOS, WAYS, WIDTH, build, episode, loss_of, pick, train
 
 
 def videos(labels, *, looks=0.0, gaits=0.0, seed=0):
@@ -126,6 +126,13 @@ def test_the_table_of_a_pool_gives_the_scores_of_its_episodes(in_run):
     supports, queries = torch.arange(2 * WAYS).view(2, WAYS).T, torch.arange(2 * WAYS, VIDEOS)
     looked_up = score(torch.arange(WAYS)[None], supports[None], queries[None])[0]
     torch.testing.assert_close(looked_up, episode(head, encoded, text), atol=1e-3, rtol=0)
+
+
+def test_a_training_episode_with_many_supports_reads_no_value_back(monkeypatch):
+    monkeypatch.setattr(fused, "MAX_SUPPORTS", 4)
+    head, features, text = build("fused")
+    features = {name: values.to("meta") for name, values in features.items()}
+    assert loss_of(head.to("meta").train(), features, text.to("meta")).is_meta
 
 
 def test_names_that_hardly_differ_change_little():
