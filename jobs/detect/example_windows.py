@@ -4,7 +4,7 @@ A clip's speeds and stages depend on its length. Beside a long example, a window
 therefore look like none of the classes.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from fsar.jobs.predict.batches import usable_batches
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.jobs.predict.features import VideoFeatureExtractor
 from fsar.jobs.predict.fitting import Fit
-from fsar.jobs.predict.ranges import Example, evenly
+from fsar.jobs.predict.ranges import Example, evenly, typical_seconds
 from fsar.jobs.predict.scorer import Scorer
 from fsar.jobs.predict.support import NONE
 from fsar.jobs.predict.windows import Windows
@@ -23,7 +23,7 @@ from fsar.progress import Reporter
 from fsar.stores.listing import Source, Video
 
 SHORT, USUAL = Windows(window=1.3, stride=0.3), Windows(window=2.2, stride=0.6)
-"""There are only two, so that corrected examples nearly always find the windows that were kept before."""
+"""There are only two, so that other examples nearly always find the windows that were kept before."""
 SHORT_BELOW = 3.0
 """The short window is used if the typical example has fewer seconds."""
 CHANGE_COST, MAX_CHANGE_COST = 0.15, 1.0
@@ -33,10 +33,11 @@ REACH = 0.3
 WHOLE_BELOW = 1.3
 """An example is not cut unless it is this many windows long."""
 WINDOWS_A_CLIP = 2
+"""A clip of a class shows one action. A long stretch of none shows many, so each of its examples is kept."""
 
 
 def pick_windows(durations: Sequence[float]) -> Windows:
-    return SHORT if _typical(durations) < SHORT_BELOW else USUAL
+    return SHORT if typical_seconds(durations, SHORT_BELOW) < SHORT_BELOW else USUAL
 
 
 def pick_smoothing(durations: Sequence[float], scorer: Scorer) -> Smoothing:
@@ -50,12 +51,7 @@ def pick_smoothing(durations: Sequence[float], scorer: Scorer) -> Smoothing:
         scenes, labels, spread = state["scene"].float(), state["labels"], state["spread"].float().mean()
         variety = float((1 - scenes @ scenes.T)[labels[:, None] != labels].mean() / spread.clamp_min(1e-4))
     reach = REACH * pick_windows(durations).window * float(np.clip(1 - variety, 0, 1))
-    return Smoothing(min(CHANGE_COST * _typical(durations), MAX_CHANGE_COST), reach)
-
-
-def _typical(durations: Sequence[float]) -> float:
-    """The lower quartile of the examples' seconds. The long ranges that corrections add hardly move it."""
-    return float(np.quantile(durations, 0.25)) if durations else SHORT_BELOW
+    return Smoothing(min(CHANGE_COST * typical_seconds(durations, SHORT_BELOW), MAX_CHANGE_COST), reach)
 
 
 def fit_windows(fit: Fit, features: VideoFeatureExtractor, reporter: Reporter) -> Scorer:
@@ -64,7 +60,8 @@ def fit_windows(fit: Fit, features: VideoFeatureExtractor, reporter: Reporter) -
     by_clip: defaultdict[Video, list[tuple[int, Source]]] = defaultdict(list)
     for index, example in enumerate(fit.examples):
         by_clip[example.clip] += [(index, source) for source in _windows(example, seconds)]
-    chosen = (each for own in by_clip.values() for each in evenly(own, WINDOWS_A_CLIP))
+    of_none = Counter(each.clip for each in fit.examples if each.clip.label == NONE)
+    chosen = (x for clip, own in by_clip.items() for x in evenly(own, max(WINDOWS_A_CLIP, of_none[clip])))
     indices, sources = zip(*chosen, strict=True)
     if [*sources] == [each.source for each in fit.examples]:
         return fit.scorer

@@ -53,8 +53,7 @@ def choose_examples(listing: SupportListing, length: Callable[[Source], float | 
 
     parts = [list(map(example, part)) for part in listing.parts]
     first = _first_examples(parts)
-    quartile = float(np.quantile([x.seconds or 0 for x in first], 0.25)) if first else math.inf
-    typical = round(min(quartile, MAX_TYPICAL_SECONDS), 1) or 0.1
+    typical = round(typical_seconds([x.seconds or 0 for x in first], MAX_TYPICAL_SECONDS), 1) or 0.1
     labelled, gaps = list(chain(*parts)), []
     for path in listing.complete:
         clips = [each.clip for each in labelled if each.source.path == path]
@@ -66,6 +65,11 @@ def choose_examples(listing: SupportListing, length: Callable[[Source], float | 
         [window.seconds for each in first for window in _windows(each, typical) if window.seconds],
         len(gaps),
     )
+
+
+def typical_seconds(durations: Sequence[float], default: float) -> float:
+    """The lower quartile of the examples' lengths, up to a limit, or `default` if no length is known."""
+    return min(float(np.quantile(durations, 0.25)), MAX_TYPICAL_SECONDS) if durations else default
 
 
 def _first_examples(parts: Sequence[Sequence[Example]]) -> list[Example]:

@@ -14,7 +14,7 @@ from fsar.jobs.detect.example_windows import SHORT, USUAL, pick_smoothing, pick_
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
 from tests.factories.videos import write_frames, write_video
-from tests.jobs.detect.conftest import SCRIPT, acted
+from tests.jobs.detect.conftest import SCRIPT, acted, lossless
 
 QUIET = Reporter(enabled=False)
 
@@ -38,7 +38,7 @@ def test_a_file_a_folder_an_array_and_an_iterator_give_the_segments(classifier, 
     assert spans(classifier.detect(tmp_path / "frames")) == spans(found)
     assert spans(classifier.stream(acted(), fps=10)) == spans(found)
 
-    camera = iter(acted([*SCRIPT, ("falling", 60)]))
+    camera = iter(acted([*SCRIPT, ("falling", 90)]))
     assert spans(islice(classifier.stream(camera, fps=10), 2)) == spans(found[:2])
     assert len(list(camera)) > 400  # the segments came long before the stream's end
 
@@ -126,7 +126,7 @@ def test_the_least_used_recordings_make_room(classifier, recording, tmp_path, mo
     assert not (folder / ("b" * 32)).exists()
 
 
-def test_the_window_follows_the_examples_and_not_the_ranges_added_later():
+def test_the_window_follows_the_shorter_examples():
     assert pick_windows([1.2] * 25) == pick_windows([1.2] * 25 + [3.5] * 40) == SHORT
     assert pick_windows([3, 10] * 12) == pick_windows([0.2, 5, 30, 8, 12]) == pick_windows([]) == USUAL
 
@@ -143,6 +143,14 @@ def test_long_examples_are_cut_into_windows_only_when_needed_and_are_saved(recor
     assert len(loaded.window_scorer.rule.state["labels"]) == 12
     assert [each.label for each in loaded.detect(recording)] == [name for name, _ in SCRIPT]
     assert loaded.detect(recording) == classifier.detect(recording)
+
+
+def test_every_example_of_none_gives_a_window(examples, tmp_path):
+    day = lossless(tmp_path / "day.mkv", acted([("rising", 2.7), ("unrelated", 12.3)]))
+    (table := tmp_path / "day.csv").write_text(f"video,start,end,label\n{day},0,2.7,rising\n")
+    classifier = fsar.Classifier().fit(examples, {"none": acted([("unrelated", 15)])}, complete=table, fps=10)
+    labels = classifier.window_scorer.rule.state["labels"].tolist()
+    assert labels.count(len(SCRIPT)) == len(classifier.leave_one_out().unrelated) == 4 + 5
 
 
 def test_evidence_is_widened_only_where_the_classes_share_a_scene(classifier):
