@@ -10,8 +10,7 @@ from pathlib import Path
 
 from fsar.errors import FsarError
 from fsar.jobs.detect.segments import Segment
-from fsar.jobs.predict.support import NONE
-from fsar.pipeline.datasets import ListingOptions, list_videos
+from fsar.jobs.predict.support import NONE, list_table
 from fsar.pipeline.datasets.names import normalise_spelling
 
 MIN_IOU = 0.5
@@ -59,7 +58,7 @@ def read_truth(
 ) -> dict[str, list[Segment]]:
     """Return the true segments of each recording, given its length. Rows of other recordings are ignored."""
     rows = defaultdict(list)
-    for video in list_videos("csv", table, ListingOptions(as_split="test", column=tuple(column))).videos:
+    for video in list_table(table, column).videos:
         rows[os.path.realpath(video.source.path)].append((*video.source.interval, video.label))
     truth = {}
     for path, total in durations.items():

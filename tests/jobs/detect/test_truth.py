@@ -46,6 +46,13 @@ def test_touching_rows_are_joined_and_none_is_left_out(read):
     assert read("day.mp4,,,none") == []
 
 
+def test_the_columns_of_another_table_do_not_apply_to_the_review_pages(read, tmp_path):
+    (table := tmp_path / "corrected.csv").write_text("video,start,end,label,score\nday.mp4,1,2,wave,\n")
+    (own := tmp_path / "own.csv").write_text("video,start,end,drill\nday.mp4,1,2,wave\n")
+    for each in table, own:
+        assert read_truth(each, {"day.mp4": 60}, ["label=drill"]) == {"day.mp4": segments((1, 2, "wave"))}
+
+
 @pytest.mark.parametrize(
     ("rows", "words"),
     [
