@@ -167,7 +167,7 @@ class Classifier:
     def embedding_digest(self) -> str:
         """A hash of all that `embed` depends on. The examples are no part of it."""
         notes = self._head_notes() | {"layers": without_paths(self.features.records)}
-        return hashlib.sha256(model_file.pack_tensors(self._head.state_dict(), notes)).hexdigest()
+        return hashlib.sha256(model_file.pack_tensors(model_file.used_weights(self._head), notes)).hexdigest()
 
     def embed(self, clips: Sequence[VideoFeatures]) -> Embedding:
         """Reduce the features of Q clips, computed as `self.features` does, to small tensors (Q, ...)."""

@@ -18,7 +18,8 @@ from fsar.jobs.predict.none.rule import Coefficients, NoneRule
 from fsar.jobs.predict.scorer import Scorer
 from fsar.outputs import MARK, is_unchanged
 from fsar.train.heads import METHODS
-from fsar.train.heads.base import Embedding, Inputs
+from fsar.train.heads.base import Embedding, Head, Inputs
+from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine, out_of_memory
 from fsar.train.run_files import describe
 from fsar.train.settings.methods import Method, MethodChoice, find_method
@@ -49,7 +50,7 @@ class Description:
 def pack(description: Description, scorer: Scorer, for_windows: Scorer) -> bytes:
     """The file's content, for `write_output`, whose mark is the checksum."""
     parts: dict[str, Mapping[str, Tensor]] = {
-        "head": scorer.head.state_dict(),
+        "head": used_weights(scorer.head),
         "prototypes": scorer.prototypes,
         "text": {} if scorer.text is None else {"prompts": scorer.text},
         "none": scorer.rule.state,
@@ -58,6 +59,12 @@ def pack(description: Description, scorer: Scorer, for_windows: Scorer) -> bytes
         parts |= {"windows/prototypes": for_windows.prototypes, "windows/none": for_windows.rule.state}
     tensors = {f"{part}/{name}": x for part, named in parts.items() for name, x in named.items()}
     return pack_tensors(tensors, {"checksum": MARK, "format": FORMAT, **asdict(description)})
+
+
+def used_weights(head: Head) -> dict[str, Tensor]:
+    """The weights that scores depend on. Without a run, `fused` gives its random layers no say."""
+    unused = ("learned.", "classifier.") if type(head) is Fused and not head.in_run else ()
+    return {name: x for name, x in head.state_dict().items() if not name.startswith(unused)}
 
 
 def pack_tensors(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> bytes:
@@ -95,7 +102,9 @@ def unpack(
             shapes=description.shapes, layers=description.layers, train_classes=description.train_classes
         )
         head = settings.head_class(settings.head, inputs)
-        head.load_state_dict(part("head/"))
+        head.load_state_dict(weights := part("head/"), strict=False)
+        if differing := sorted(weights.keys() ^ used_weights(head).keys()):
+            raise ValueError(f"only one of them has the weight {differing[0]}")
         scorer = Scorer(
             head=head.to(machine.device).eval(),
             machine=machine,

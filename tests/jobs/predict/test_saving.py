@@ -5,11 +5,13 @@ import sys
 
 import pytest
 import safetensors
+import torch
 from click.testing import CliRunner
 
 import fsar
 from fsar.cli import main
 from fsar.pipeline.encoders.clip import ClipEncoder
+from fsar.train.heads.fused.learned import LearnedCue
 
 
 def command(*arguments):
@@ -22,7 +24,7 @@ def model(support, tmp_path):
     return tmp_path / "model.fsar"
 
 
-@pytest.mark.parametrize("method", [None, "clip-fsar", "dino-freeze"])
+@pytest.mark.parametrize("method", [None, "fused", "clip-fsar", "dino-freeze"])
 def test_a_file_scores_as_its_classifier_on_another_machine(
     method, run_of, support, clips, tiny, tmp_path, monkeypatch
 ):
@@ -46,6 +48,21 @@ def test_a_file_scores_as_its_classifier_on_another_machine(
     assert loaded.predict(queries) == expected
     assert loaded.durations == pytest.approx([0.8] * 5)
     assert loaded.embedding_digest == classifier.embedding_digest
+
+
+def test_a_file_needs_the_learned_layers_only_if_a_run_trained_them(support, clips, run_of, monkeypatch):
+    classifier, query = fsar.Classifier().fit(support), clips / "falling/3.mp4"
+    untrained, trained = classifier.to_bytes(), fsar.Classifier(run_of("fused")).fit(support).to_bytes()
+
+    def with_another_layer(self, *arguments, real=LearnedCue.__init__):
+        real(self, *arguments)
+        self.later = torch.nn.Linear(1, 1)
+
+    monkeypatch.setattr(LearnedCue, "__init__", with_another_layer)
+    assert b"head/learned." not in untrained
+    assert fsar.Classifier.from_bytes(untrained).predict(query) == classifier.predict(query)
+    with pytest.raises(fsar.FsarError, match=r"does not fit this version.*learned\.later"):
+        fsar.Classifier.from_bytes(trained)
 
 
 def test_the_commands(support, clips, tmp_path):
