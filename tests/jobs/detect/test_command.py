@@ -85,6 +85,7 @@ def test_a_pipe_gives_each_segment_as_it_ends_and_ctrl_c_loses_none(
     examples, tiny_flags, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # more threads would read ahead, past all that is sent
     video = write_video(tmp_path / "day.mkv", acted([*SCRIPT[:2], ("rising", 20)]), 10, "ffv1").read_bytes()
     command = [
         sys.executable,

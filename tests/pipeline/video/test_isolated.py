@@ -67,6 +67,7 @@ def test_a_hang_while_finding_the_duration_fails_one_video(videos):
     with IsolatedDecoder(fps=10, timeout=1) as decoder:
         with pytest.raises(VideoError, match=r"hang\.mp4 hung"):
             decoder.duration(videos["hang"])
+        decoder._timeout = 60  # a good video may be slow on a busy machine
         assert decoder.duration(videos["good"]) == duration(videos["good"])
 
 

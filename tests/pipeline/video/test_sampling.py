@@ -1,5 +1,7 @@
 """Reading a recording in order gives the frames that a clip of it would have, with linear work."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 
@@ -95,12 +97,15 @@ def test_a_decoder_that_hangs_or_crashes_midway_fails_one_recording(tmp_path, mo
     good, *bad = (
         Source(str(write_video(tmp_path / f"{n}.mp4", PICTURES[:50]))) for n in ("good", "hang", "crash")
     )
-    with IsolatedDecoder(fps=10, timeout=1) as decoder:
-        for source, words in zip(bad, [r"hang\.mp4 hung", r"crash\.mp4 crashed"], strict=True):
-            given = []
-            with pytest.raises(DecoderError, match=words):
-                given.extend(decoder.sample(source, 10))
-            assert len(given) == 10
+    with IsolatedDecoder(fps=10) as decoder:
+        hanging, crashing = (decoder.sample(source, 10) for source in bad)
+        assert len(list(islice(hanging, 10))) == 10
+        decoder._child._socket.settimeout(0.1)  # only now, since good frames are slow on a busy machine
+        with pytest.raises(DecoderError, match=r"hang\.mp4 hung"):
+            next(hanging)
+        assert len(list(islice(crashing, 10))) == 10
+        with pytest.raises(DecoderError, match=r"crash\.mp4 crashed"):
+            next(crashing)
         abandoned = decoder.sample(good, 10)
         next(abandoned)
         abandoned.close()
