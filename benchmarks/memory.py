@@ -30,7 +30,7 @@ from fsar.train.data.episodes import EpisodePool
 from fsar.train.data.layer_choice import kind_of
 from fsar.train.data.loader import VideoLoader
 from fsar.train.evaluation.scoring import embed, score_episodes
-from fsar.train.fit.plan import QUERIES, WAYS, Plan
+from fsar.train.fit.plan import QUERIES, Plan
 from fsar.train.fit.step import Stepper
 from fsar.train.heads import METHODS
 from fsar.train.heads.base import Inputs
@@ -105,6 +105,7 @@ class EmptyCache:
             "tracks": ArraySpec((8, points, 2), "float32"),
             "visible": ArraySpec((8, points), "bool"),
             "cluster": ArraySpec((points,), "int16"),
+            "seed_frame": ArraySpec((points,), "int16"),
             "frames": ArraySpec((8, self.config["embed_dim"]), "float16"),
             "tokens": ArraySpec(TOKENS[clip], "float16"),
             "flow": ArraySpec(dense.SHAPE, "float16"),
@@ -132,7 +133,8 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
     """Raises an out-of-memory error where the step, as first planned, or the scoring does not fit."""
     gpu, training, method = SimulatedGpu(capacity), settings.training, METHODS[settings.method]
     machine = SimulatedMachine(device=torch.device("meta"), precision="float32", gpu=gpu)
-    pool = EpisodePool.of("train", ((f"class {row % 10}", str(row), row) for row in range(110)))
+    classes = max(method.train_ways, 10)
+    pool = EpisodePool.of("train", ((f"class {row % classes}", str(row), row) for row in range(11 * classes)))
     cache = EmptyCache(clip, settings.layers.tracked_points or 256, pool.classes)
     reads = method.reads(settings.head)
     shapes = {name: cache.specs[name].shape for name in reads if name != "text"}
@@ -147,7 +149,7 @@ def measure(settings: Settings, clip: str, blocks: int, capacity: int) -> Peaks:
         for tensor in head.state_dict().values():
             gpu.count(tensor)
         if method.trainable and any(each.requires_grad for each in head.parameters()):
-            ways, queries = training.ways or WAYS, training.queries or QUERIES
+            ways, queries = training.ways or method.train_ways, training.queries or QUERIES
             plan = Plan(train=pool, val=None, steps=5, ways=ways, queries=queries)
             if "tokens" in reads:  # a pass has two episodes at most, and later passes repeat the second
                 training = replace(training, batch=min(training.batch, 3))

@@ -43,4 +43,5 @@ def test_the_command_prints_a_row_for_each_case_and_fails_where_one_does_not_fit
 def test_the_default_method_fits_16_gb():
     peaks = measure(resolve({"shots": 5}), "ViT-B-16", 1, CAPACITY)
     assert 0 < peaks.step <= CAPACITY
+    assert peaks.step > 2 * measure(resolve({"shots": 5, "ways": 5}), "ViT-B-16", 1, CAPACITY).step
     assert 0 < peaks.scoring <= CAPACITY
