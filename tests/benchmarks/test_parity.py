@@ -32,7 +32,7 @@ def test_we_give_what_the_authors_code_gives(title):
         ("trokens", {"motion_init": "zero"}, {"size of each initial tensor"}),
         ("clip-fsar", {"version": 1}, {"tokens", "logits", "dropout rates"}),
     ],
-    ids=str,
+    ids=lambda value: str(sorted(value) if isinstance(value, set) else value),
 )
 def test_another_model_is_noticed(name, change, differing):
     results = ours.model(replace(cases.CASES[name], settings=change), cases.seeded_episode())
