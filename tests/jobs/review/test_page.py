@@ -149,9 +149,16 @@ def test_typed_times_stay_inside_the_recording_and_segments_never_overlap(page):
 
 
 def test_edits_survive_a_reload_but_do_not_leak_into_new_results(page, tmp_path, video):
-    warnings = []
+    warnings, deadline = [], time.monotonic() + 120
     page.on("dialog", lambda dialog: (warnings.append(dialog.type), dialog.accept()))
+    # Chromium stores in the background, and a test reloads sooner than a person. A second tab waits for it.
+    witness = page.context.new_page()
+    witness.goto(page.url)
+    page.bring_to_front()
     page.click("#labels [value=none]")
+    while not witness.evaluate("Object.values(localStorage).some(kept => JSON.parse(kept).unsaved)"):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
     page.reload()
     assert warnings == ["beforeunload"]
     assert page.text_content("#status") == "1 of 3 checked · not saved"

@@ -302,7 +302,10 @@ def test_small_data_is_trained_on_and_the_run_says_how(tmp_path, capsys):
 
 
 def test_a_run_that_cannot_follow_validation_has_a_length_from_the_data(cache, unvalidated):
-    for plan in TrainingJob(unvalidated, {}).plan, TrainingJob(cache, {"schedule": "steps"}).plan:
+    for plan in (
+        TrainingJob(unvalidated, {"require_gain": False}).plan,
+        TrainingJob(cache, {"schedule": "steps"}).plan,
+    ):
         assert (plan.steps, plan.interval) == (100, None)
     given = {"passes": 100, "ways": 5, "queries": 1, "batch": 2}
     assert TrainingJob(cache, given).plan.steps == 100 * 36 / (2 * 10)
