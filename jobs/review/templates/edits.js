@@ -106,8 +106,11 @@ class Edits {
 
   #set(segments) {
     this.segments = segments;
+    const kept = { key: this.#key, time: Date.now(), segments, unsaved: this.unsaved };
     try {
-      localStorage.setItem(this.#key, JSON.stringify({ segments, unsaved: this.unsaved }));
+      // Chromium now and then loses the storage of a page that is opened from disk. The tab's history stays.
+      history.replaceState(kept, "");
+      localStorage.setItem(this.#key, JSON.stringify(kept));
     } catch {
       // The storage is off or full. The browser still warns before the page is closed.
     }
@@ -116,7 +119,9 @@ class Edits {
 
   #restore() {
     try {
-      const kept = JSON.parse(localStorage.getItem(this.#key));
+      const [kept] = [JSON.parse(localStorage.getItem(this.#key)), history.state]
+        .filter((each) => each?.key === this.#key)
+        .sort((a, b) => b.time - a.time);
       this.segments = kept?.segments ?? this.segments;
       if (!kept?.unsaved) this.saved = this.csv();
     } catch {

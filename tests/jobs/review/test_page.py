@@ -149,16 +149,9 @@ def test_typed_times_stay_inside_the_recording_and_segments_never_overlap(page):
 
 
 def test_edits_survive_a_reload_but_do_not_leak_into_new_results(page, tmp_path, video):
-    warnings, deadline = [], time.monotonic() + 120
+    warnings = []
     page.on("dialog", lambda dialog: (warnings.append(dialog.type), dialog.accept()))
-    # Chromium stores in the background, and a test reloads sooner than a person. A second tab waits for it.
-    witness = page.context.new_page()
-    witness.goto(page.url)
-    page.bring_to_front()
     page.click("#labels [value=none]")
-    while not witness.evaluate("Object.values(localStorage).some(kept => JSON.parse(kept).unsaved)"):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
     page.reload()
     assert warnings == ["beforeunload"]
     assert page.text_content("#status") == "1 of 3 checked · not saved"
@@ -217,3 +210,11 @@ def test_a_file_of_the_users_is_not_overwritten(tmp_path, video):
     with pytest.raises(UsageError, match="Choose another name"):
         write_page(tmp_path, {video: FOUND})
     assert (tmp_path / "review.html").read_text() == "my notes"
+
+
+def test_edits_survive_a_reload_where_the_browser_loses_its_storage(page):
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.click("#labels [value=none]")
+    page.evaluate("localStorage.clear()")
+    page.reload()
+    assert saved(page)[1] == (4, 8, "none")
