@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from fsar.pipeline.kernels import FasterKernels
 from fsar.pipeline.settings import FeatureSettings
 from fsar.pipeline.threads import map_on_cores
 from fsar.pipeline.video.shared import WindowClip
@@ -83,6 +84,10 @@ class Encoder:
 def map_frames(model: Callable[[Tensor], _Result], videos: Tensor) -> list[_Result]:
     """Run an image model on all frames of (V, T, ...), in order. On a CPU, the cores share the frames."""
     frames = videos.flatten(0, 1)
-    return map_on_cores(
-        model, torch.split(frames, CPU_BATCH_SIZE) if frames.is_cpu else [frames], frames.device
-    )
+
+    def on_cpu(batch: Tensor) -> _Result:
+        with FasterKernels():
+            return model(batch)
+
+    work, batches = (on_cpu, torch.split(frames, CPU_BATCH_SIZE)) if frames.is_cpu else (model, (frames,))
+    return map_on_cores(work, batches, frames.device)

@@ -41,10 +41,14 @@ class Checkpoint:
             )
         return cls(name=name, flag=flag, **more)
 
+    @property
+    def is_local(self) -> bool:
+        return Path(self.name).is_absolute()
+
     @cached_property
     def folder(self) -> Path:
         """The folder of the configuration. The weights may not be in it yet."""
-        if Path(self.name).is_absolute():
+        if self.is_local:
             return Path(self.name)
         with suppress(FsarError):
             if self._weights_in(folder := self._snapshot(self.weight_patterns[:1], local_files_only=True)):
@@ -55,7 +59,7 @@ class Checkpoint:
     def weights(self) -> list[Path]:
         """The files of the weights, downloaded on first use."""
         found = self._weights_in(self.folder)
-        for pattern in () if Path(self.name).is_absolute() else self.weight_patterns:
+        for pattern in () if self.is_local else self.weight_patterns:
             found = found or self._weights_in(self._snapshot([pattern], revision=self.folder.name))
         if not found:
             raise FsarError(f"{self.name} has no weights ({self.weight_patterns[0]}). Check {self.flag}.")

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.encoders.base import Encoder, map_frames
 from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading, weights_digest
+from fsar.pipeline.encoders.kept import KeptModel, kept_property
+from fsar.pipeline.encoders.preprocessing import preprocess
 from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
 
 
@@ -48,8 +50,6 @@ OPENAI = {
 REVISIONS = {"timm/ViT-B-16-SigLIP2": "eee10eff6dd8cabae2d7f379d4e8cfcd352030aa"}
 """The presets' other models are pinned too."""
 _WEIGHTS = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
-_PAPERS_ZOOM = 256 / 224
-"""CLIP-FSAR and MVP-Shot squash a frame to 256 pixels, and crop the central 224."""
 
 
 class ClipEncoder(Encoder):
@@ -69,12 +69,15 @@ class ClipEncoder(Encoder):
         except UsageError as error:
             raise UsageError(f"{error} OpenAI's models are {', '.join(OPENAI)}.") from None
         self._name = short or self._checkpoint.name
+        self.kept = KeptModel(
+            self, None if settings.clip_weights or settings.clip_tokens else self._checkpoint
+        )
 
     @classmethod
     def is_default(cls, settings: FeatureSettings) -> bool:
         return True
 
-    @cached_property
+    @kept_property
     def _config(self) -> dict[str, Any]:
         """The model's `open_clip_config.json`."""
         import open_clip
@@ -97,7 +100,7 @@ class ClipEncoder(Encoder):
             raise FsarError(f"There is no file {file}. Check the path given to --clip-weights.")
         return file or self._checkpoint.weights[0]
 
-    @cached_property
+    @kept_property
     def _digest(self) -> str:
         return weights_digest(self._weights)
 
@@ -120,20 +123,19 @@ class ClipEncoder(Encoder):
         finally:
             logging.disable(quiet)
 
-    @cached_property
-    def _size(self) -> list[int]:
-        size = self._model.visual.preprocess_cfg["size"]
-        return list(size) if isinstance(size, Sequence) else [size, size]
+    @kept_property
+    def _own_preprocessing(self) -> dict[str, Any]:
+        own = self._model.visual.preprocess_cfg
+        size = own["size"] if isinstance(own["size"], Sequence) else [own["size"]] * 2
+        return {key: own[key] for key in ("mean", "std", "interpolation", "resize_mode")} | {"size": size}
 
     @cached_property
     def _preprocessing(self) -> dict[str, Any]:
-        own = self._model.visual.preprocess_cfg
         is_papers = "preprocess_cfg" not in self._config or any(
             self._digest == pinned.digest for pinned in OPENAI.values()
         )
         crop = self.settings.clip_crop or ("papers" if is_papers else "model")
-        found = {key: own[key] for key in ("mean", "std", "interpolation", "resize_mode")}
-        return found | {"size": self._size} | ({"resize_mode": "papers"} if crop == "papers" else {})
+        return self._own_preprocessing | ({"resize_mode": "papers"} if crop == "papers" else {})
 
     def kinds(self) -> tuple[str, ...]:
         return ("clip", "tokens") if self.settings.clip_tokens else ("clip",)
@@ -144,9 +146,8 @@ class ClipEncoder(Encoder):
             return {"frames": (frames, self._config["model_cfg"]["embed_dim"])}
         visual = self._model.visual
         if self._tail_prefixes[0] == "layer4.":
-            return {
-                "tokens": (frames, visual.layer4[0].conv1.in_channels, *(side // 16 for side in self._size))
-            }
+            grid = (side // 16 for side in self._own_preprocessing["size"])
+            return {"tokens": (frames, visual.layer4[0].conv1.in_channels, *grid)}
         return {"tokens": (frames, *visual.positional_embedding.shape)}
 
     def record(self) -> dict[str, Any]:
@@ -166,20 +167,28 @@ class ClipEncoder(Encoder):
     @cached_property
     def _tail_prefixes(self) -> tuple[str, ...]:
         """The prefixes of the parameter names of the blocks that `clip_tokens` selects, in order."""
+        if not (blocks := self.settings.clip_tokens):
+            return ()
         import open_clip
 
-        visual, blocks = self._model.visual, self.settings.clip_tokens
+        visual = self._model.visual
         is_resnet = isinstance(visual, open_clip.modified_resnet.ModifiedResNet)
         is_vit = isinstance(visual, open_clip.transformer.VisionTransformer) and visual.pool_type == "tok"
         depth = len(visual.transformer.resblocks) if is_vit and visual.attn_pool is None else int(is_resnet)
         if blocks > depth:
             raise UsageError(f"--clip-tokens can be at most {depth} for {self._name}.")
-        if is_resnet and blocks:
+        if is_resnet:
             return ("layer4.", "attnpool.")
         last = [f"transformer.resblocks.{i}." for i in range(depth - blocks, depth)]
-        return (*last, "ln_post.", "proj") if last else ()
+        return (*last, "ln_post.", "proj")
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._device, self._hook_output = device, threading.local()
+        self._visual = self.kept.tower(lambda: self._towers[0], self._preprocessing["size"], device, dtype)
+
+    @cached_property
+    def _towers(self) -> tuple[nn.Module, Any]:
+        """The image tower and the text tower, with their weights."""
         import open_clip
 
         model, tail, _ = self._model, self._tail_prefixes, self._preprocessing
@@ -194,33 +203,18 @@ class ClipEncoder(Encoder):
         visual = model.eval().requires_grad_(False).visual
         weights = visual.state_dict()
         self._tail_weights = {name: weights[name].contiguous() for name in weights if name.startswith(tail)}
-        self._hook_output = hook_output = threading.local()
+        hook_output = self._hook_output
         if tail:
             first = visual.get_submodule(tail[0].rstrip("."))
             first.register_forward_pre_hook(
                 lambda _, inputs: setattr(hook_output, "tokens", inputs[0].half())
             )
-        self._visual, self._device = visual.to(device, dtype), device
         self._positions = getattr(model, "positional_embedding", None)
         del model.visual  # what is left is the text tower, which stays in float32
+        return visual, model
 
     def prepare(self, frames: Tensor) -> Tensor:
-        """Resize, crop and normalise as open_clip's transform does, but on the device."""
-        from torchvision.transforms import InterpolationMode
-        from torchvision.transforms.v2 import functional as images
-
-        how, own = self._preprocessing, frames.shape[-2:]
-        size, zooms = how["size"], [wanted / side for wanted, side in zip(how["size"], own, strict=True)]
-        resized = {
-            "papers": [round(side * _PAPERS_ZOOM) for side in size],
-            "squash": size,
-            "shortest": [int(side * max(zooms) + 1e-6) for side in own],
-            "longest": [max(round(side * min(zooms)), 1) for side in own],
-        }[how["resize_mode"]]
-        mode = InterpolationMode.BILINEAR if how["interpolation"] == "bilinear" else InterpolationMode.BICUBIC
-        fitted = images.center_crop(images.resize(frames, resized, mode), size)
-        pixels: Tensor = images.normalize(fitted / 255, how["mean"], how["std"], inplace=True)
-        return pixels
+        return preprocess(frames, **self._preprocessing)
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         def embed(frames: Tensor) -> dict[str, Tensor]:
@@ -240,7 +234,7 @@ class ClipEncoder(Encoder):
             return torch.frombuffer(bytearray(safetensors.torch.save(self._tail_weights)), dtype=torch.uint8)
         prompts = self.settings.prompt or DEFAULT_PROMPTS
         tokens = self._tokenizer([prompt.replace("{}", each) for each in classes for prompt in prompts])
-        model = self._model
+        _, model = self._towers
         tower = getattr(model, "text", model)
         if getattr(tower, "attn_mask", None) is not None:  # attention is causal
             # Tokens after the end of the text cannot affect the result, so they are cut to save time.

@@ -1,15 +1,18 @@
 """Patch tokens from any DINOv2 or DINOv3, with or without registers."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
+from PIL.Image import Resampling
 from torch import Tensor, nn
 
 from fsar.errors import UsageError
 from fsar.pipeline.encoders.base import map_frames
 from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading
 from fsar.pipeline.encoders.hugging_face import HuggingFaceEncoder
+from fsar.pipeline.encoders.kept import KeptModel, kept_property
+from fsar.pipeline.encoders.preprocessing import preprocess
 from fsar.pipeline.settings import FeatureSettings
 
 REVISIONS = {
@@ -30,6 +33,7 @@ class DinoEncoder(HuggingFaceEncoder):
         super().__init__(settings)
         name = known_name(settings.dino, REVISIONS) or settings.dino
         self.checkpoint = Checkpoint.find(name, "--dino", revision=REVISIONS.get(name))
+        self.kept = KeptModel(self, self.checkpoint)
 
     @classmethod
     def is_default(cls, settings: FeatureSettings) -> bool:
@@ -55,44 +59,53 @@ class DinoEncoder(HuggingFaceEncoder):
         processor.do_center_crop = False
         return processor
 
-    @cached_property
-    def _size(self) -> tuple[int, int]:
-        size = dict(self.processor.size)
+    @kept_property
+    def _preprocessing(self) -> dict[str, Any]:
+        processor, size = self.processor, dict(self.processor.size)
         if not self.config.model_type.startswith(("dinov2", "dinov3")) or not size.get("height"):
             raise UsageError(
                 f"--dino must name a DINOv2 or DINOv3 with a fixed size of input, and {self.checkpoint.name} "
                 f"is a {self.config.model_type} model."
             )
-        return size["height"], size["width"]
+        return {
+            "size": [size["height"], size["width"]],
+            "resize_mode": "squash",
+            "interpolation": Resampling(processor.resample).name.lower(),
+            "mean": processor.image_mean,
+            "std": processor.image_std,
+        }
 
-    @cached_property
-    def _grid(self) -> tuple[int, ...]:
-        return tuple(side // getattr(self.config, "patch_size", _CONVNEXT_STRIDE) for side in self._size)
+    @kept_property
+    def _shape(self) -> list[int]:
+        """The rows, columns and width of a frame's patches."""
+        size, config = self._preprocessing["size"], self.config
+        width = config.hidden_size if hasattr(config, "hidden_size") else config.hidden_sizes[-1]
+        return [*(side // getattr(config, "patch_size", _CONVNEXT_STRIDE) for side in size), width]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        grid, config = self._grid, self.config
-        width = config.hidden_size if hasattr(config, "hidden_size") else config.hidden_sizes[-1]
-        return {"patches": (self.settings.frames, *grid, width)}
+        return {"patches": (self.settings.frames, *self._shape)}
 
     def record(self) -> dict[str, Any]:
-        return {"grid": list(self._grid), **super().record()}
+        return {"grid": self._shape[:2], **self.kept.value("record", super().record)}
 
-    def adapt(self, model: Any) -> Any:
+    def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._tower = self.kept.tower(self._build, self._preprocessing["size"], device, dtype)
+
+    def _build(self) -> nn.Module:
         """DINOv2 would resize its position embeddings to our grid at every call, so that is done once."""
-        if self.config.model_type.startswith("dinov2") and self._grid[0] == self._grid[1]:
-            tokens = torch.empty(1, self._grid[0] ** 2 + 1, self.config.hidden_size)
-            resized = model.embeddings.interpolate_pos_encoding(tokens, *self._size)
+        model, (rows, columns, width) = self.pretrained(), self._shape
+        if self.config.model_type.startswith("dinov2") and rows == columns:
+            tokens = torch.empty(1, rows * columns + 1, width)
+            resized = model.embeddings.interpolate_pos_encoding(tokens, *self._preprocessing["size"])
             model.embeddings.position_embeddings = nn.Parameter(resized)
-        return model
+        model.register_forward_hook(lambda _model, _inputs, output: output.last_hidden_state)
+        return cast(nn.Module, model)
 
     def prepare(self, frames: Tensor) -> Tensor:
-        pixels: Tensor = self.processor(
-            frames, return_tensors="pt", input_data_format="channels_first"
-        ).pixel_values
-        return pixels
+        return preprocess(frames, **self._preprocessing)
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
-        rows, columns = self._grid
-        tokens = torch.cat([part.last_hidden_state for part in map_frames(self.model, videos)])
+        rows, columns, _ = self._shape
+        tokens = torch.cat(map_frames(self._tower, videos))
         patches = tokens[:, -rows * columns :]  # the class token and the registers come first
         return {"patches": patches.reshape(*videos.shape[:2], rows, columns, -1)}

@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from fsar.pipeline.encoders.base import Encoder
 from fsar.pipeline.encoders.checkpoint import Checkpoint, loading
 
@@ -37,7 +35,8 @@ class HuggingFaceEncoder(Encoder):
             "preprocessing": used | sizes,
         }
 
-    def load(self, device: torch.device, dtype: torch.dtype) -> None:
+    def pretrained(self) -> Any:
+        """Load the model in float32."""
         import transformers
 
         transformers.logging.disable_progress_bar()
@@ -47,8 +46,4 @@ class HuggingFaceEncoder(Encoder):
             )
             if report["missing_keys"]:
                 raise ValueError("some of the model's weights are not in it")
-        self.model = self.adapt(model.float()).to(device, dtype).eval().requires_grad_(False)
-
-    def adapt(self, model: Any) -> Any:
-        """Change the float32 model before it goes to its device."""
-        return model
+        return model.float()

@@ -3,12 +3,14 @@
 from functools import cached_property
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from fsar.errors import UsageError
 from fsar.pipeline.encoders.checkpoint import Checkpoint, loading
 from fsar.pipeline.encoders.hugging_face import HuggingFaceEncoder
+from fsar.pipeline.kernels import FasterKernels
 from fsar.pipeline.settings import FeatureSettings
 
 GRID = (4, 4)
@@ -61,6 +63,9 @@ class VideoEncoder(HuggingFaceEncoder):
     def record(self) -> dict[str, Any]:
         return {"grid": list(self.shapes()["tokens"][1:3]), **super().record()}
 
+    def load(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.model = self.pretrained().to(device, dtype).eval().requires_grad_(False)
+
     def prepare(self, frames: Tensor) -> Tensor:
         options = {"do_sample_frames": False, "input_data_format": "channels_first"}
         (pixels,) = self.processor(frames, return_tensors="pt", **options).values()
@@ -69,7 +74,8 @@ class VideoEncoder(HuggingFaceEncoder):
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         options = {"skip_predictor": True} if hasattr(self.model, "predictor") else {}
-        tokens = self.model(videos, **options).last_hidden_state.float()
+        with FasterKernels():
+            tokens = self.model(videos, **options).last_hidden_state.float()
         rows, columns = (side // self.config.patch_size for side in videos.shape[-2:])
         maps = tokens.reshape(-1, rows, columns, tokens.shape[-1]).permute(0, 3, 1, 2)
         pooled = adaptive_avg_pool2d(maps, GRID).permute(0, 2, 3, 1)
