@@ -4,7 +4,7 @@ They call torch's private oneDNN operators, so setup.cfg caps torch's version. W
 an AMD CPU, the tracker took about 13% longer, and the encoders in float32 nearly twice as long.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -57,8 +57,8 @@ def attention(
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    suits = input.ndim > 1 and weight.ndim == 2 and input.dtype == weight.dtype and uses_onednn(weight)
-    return (onednn_linear if suits else functional.linear)(input, weight, bias)
+    is_plain = input.ndim > 1 and weight.ndim == 2 and not torch.is_autocast_enabled("cpu")
+    return (onednn_linear if is_plain and uses_onednn(weight) else functional.linear)(input, weight, bias)
 
 
 _FASTER: dict[object, Callable[..., Tensor]] = {
@@ -72,8 +72,6 @@ _FASTER: dict[object, Callable[..., Tensor]] = {
 class FasterKernels(TorchFunctionMode):
     """Inside `with FasterKernels():`, any model's linear layers and attention use these kernels."""
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_plain = all(each is Tensor for each in types)
         return (_FASTER.get(func, func) if is_plain else func)(*args, **kwargs or {})

@@ -88,6 +88,7 @@ def fitted_classifier(
 ) -> "Classifier":
     """Make the classifier of `source_and_videos` and of the values of `classifier_options`."""
     from fsar.jobs.predict.support import find_support
+    from fsar.pipeline.video.isolated import spare_child
 
     # Check the arguments first, since importing torch is slow.
     is_saved = source is not None and is_model(source)
@@ -102,6 +103,7 @@ def fitted_classifier(
             "also take a saved classifier, whose name ends in .fsar, before the videos."
         )
     listing = None if is_saved else find_support(*support, complete=complete, column=column)
+    click.get_current_context().with_resource(spare_child())
 
     from fsar.hardware import keep_freed_memory
     from fsar.jobs.predict.classifier import Classifier

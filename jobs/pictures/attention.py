@@ -12,7 +12,7 @@ def point_attention(head: Head, features: Features) -> Tensor | None:
     """How much each point is attended to by the points of its frame in the last block: (V, T, M).
 
     The mean over heads and attending points, where uniform attention is 1. A point gets 0 while it is masked,
-    as all points of a frame may be, or if the head leaves it out. None without such a block.
+    as all points of a frame may be, or if the head leaves it out. None if no such block runs.
     """
     blocks = [part for part in head.modules() if isinstance(part, ParallelBlock | SerialBlock)]
     if not blocks:
@@ -20,6 +20,8 @@ def point_attention(head: Head, features: Features) -> Tensor | None:
     space, seen = blocks[-1].space, []
     with space.register_forward_pre_hook(lambda _, inputs: seen.append(space.weights(*inputs))):
         head.encode(features)
+    if not seen:
+        return None
     videos, frames, points, _ = features["tracks"].shape
     every = torch.arange(points, device=seen[0].device).expand(videos, -1)
     index = head.precomputed(features).get("point_index", every)[:, None].expand(-1, frames, -1)

@@ -16,6 +16,7 @@ from fsar.pipeline.encoders.base import Encoder, map_frames
 from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading, weights_digest
 from fsar.pipeline.encoders.kept import KeptModel, kept_property
 from fsar.pipeline.encoders.preprocessing import preprocess
+from fsar.pipeline.kernels import FasterKernels
 from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
 
 
@@ -243,7 +244,8 @@ class ClipEncoder(Encoder):
                 tower.positional_embedding = nn.Parameter(self._positions[: tokens.shape[1]], False)
             tower.attn_mask = torch.full([len(tower.positional_embedding)] * 2, -torch.inf).triu(1)
         model.to(self._device, torch.float32)
-        parts = [model.encode_text(batch, normalize=False) for batch in tokens.to(self._device).split(64)]
+        with FasterKernels():
+            parts = [model.encode_text(batch, normalize=False) for batch in tokens.to(self._device).split(64)]
         return torch.cat(parts).reshape(len(classes), len(prompts), -1)
 
     @cached_property

@@ -38,7 +38,7 @@ def trace(tower: nn.Module, frames: Tensor) -> Trace:
     """Trace a tower for inputs of the shape of `frames`, and check that the trace gives the same result."""
     weights = weights_of(tower)
     with torch.autocast("cpu", enabled=False):
-        with _Tracer(weights | {_INPUT: frames}) as tracer:
+        with (tracer := _Tracer(weights | {_INPUT: frames})):
             expected = tower(frames).clone()  # so that the last step gives the result
         last_use = {name: step for step in tracer.steps for name in step.pop("reads")}
         for name, step in last_use.items():
@@ -77,11 +77,11 @@ def _listed(results: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
     return [results] if isinstance(results, Tensor) else results
 
 
-class _Tracer(TorchDispatchMode):
+class _Tracer(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """It sees only its own thread's operations, so other models may run meanwhile."""
 
     def __init__(self, given: Mapping[str, Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.steps: Trace = []
         self._names = {id(x): name for name, x in given.items()}
 

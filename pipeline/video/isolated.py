@@ -24,8 +24,11 @@ from fsar.pipeline.video.sampling import PIPE, PIPE_NAME, Sample, sample_pipe, s
 from fsar.stores.listing import Source
 
 _STARTUP_SECONDS = 300.0
+_LONGEST_HEARTBEAT = 1.0
 
 _T = TypeVar("_T")
+
+_spares: list["_Child"] = []
 
 
 class DecoderError(VideoError):
@@ -77,7 +80,7 @@ class IsolatedDecoder:
         """Yield a running child. If it hangs or crashes in the block, stop it and raise `DecoderError`."""
         if self._child is not None and (is_pipe or self._child.process.poll() is not None):
             self.close()  # A child that died between two videos did not die of this video.
-        child = self._child = self._child or _Child(min(self._timeout / 10, 1.0), is_pipe)
+        child = self._child = self._child or _take_child(min(self._timeout / 10, _LONGEST_HEARTBEAT), is_pipe)
         try:
             yield child
         except TimeoutError:
@@ -104,6 +107,24 @@ class IsolatedDecoder:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@contextmanager
+def spare_child() -> Iterator[None]:
+    """Start a child for the first decoder in the block, so that it gets ready while torch is imported."""
+    _spares.append(_Child(_LONGEST_HEARTBEAT, reads_input=False))
+    try:
+        yield
+    finally:
+        while _spares:
+            _spares.pop().stop()
+
+
+def _take_child(heartbeat: float, reads_input: bool) -> "_Child":
+    with suppress(IndexError):
+        if heartbeat == _LONGEST_HEARTBEAT and not reads_input:
+            return _spares.pop()
+    return _Child(heartbeat, reads_input)
 
 
 def _absolute(source: Source) -> Source:

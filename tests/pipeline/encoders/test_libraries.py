@@ -17,6 +17,7 @@ from fsar.errors import FsarError, UsageError
 from fsar.pipeline.encoders.checkpoint import Checkpoint
 from fsar.pipeline.encoders.clip import OPENAI, ClipEncoder
 from fsar.pipeline.encoders.dino import DinoEncoder
+from fsar.pipeline.encoders.preprocessing import preprocess
 from fsar.pipeline.encoders.video import VideoEncoder
 from fsar.pipeline.settings import FeatureSettings
 from tests.factories.models import save_video_model
@@ -27,6 +28,11 @@ IMAGES = [Image.fromarray(frame) for frame in FRAMES]
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
 TEXT = {"context_length": 20, "vocab_size": 49408, "width": 8, "heads": 1, "layers": 1}
 VIT = {"image_size": 96, "layers": 1, "width": 16, "head_width": 8, "patch_size": 32}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_kept(monkeypatch):
+    monkeypatch.setattr("fsar.pipeline.encoders.kept.is_built_in", lambda _: False)
 
 
 @pytest.fixture(autouse=True)
@@ -223,3 +229,13 @@ def test_a_download_that_breaks_off_ends_in_a_message(monkeypatch):
 def test_the_crop_is_a_choice(tiny):
     papers, own = (encoded(ClipEncoder, clip=tiny.clip, clip_crop=crop)[1] for crop in (None, "model"))
     assert not np.allclose(papers, own, atol=1e-2)
+
+
+@pytest.mark.parametrize("own", [(240, 320), (321, 240), (17, 400), (64, 128)])
+@pytest.mark.parametrize("resize_mode", ["shortest", "longest", "squash"])
+def test_frames_are_resized_and_centred_as_by_open_clip(own, resize_mode):
+    frames = moving_texture(1, size=own)
+    how = {"resize_mode": resize_mode, "interpolation": "bicubic", "mean": (0.2, 0.5, 0.7), "std": (1, 2, 3)}
+    theirs = open_clip.image_transform(96, is_train=False, **how)(Image.fromarray(frames[0]))
+    ours = preprocess(torch.from_numpy(frames).permute(0, 3, 1, 2), size=(96, 96), **how)
+    torch.testing.assert_close(ours[0], theirs, atol=3 / 255, rtol=0)

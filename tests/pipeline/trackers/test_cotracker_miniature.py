@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from fsar.pipeline.trackers.cotracker3 import kernels, tracker
+from fsar.pipeline.trackers.cotracker3 import tracker
 from fsar.pipeline.trackers.cotracker3.network import Chunks
 from tests.pipeline.trackers.miniature import CASES, FILE, inputs, miniature, package_tracks
 
@@ -37,7 +37,7 @@ def compare(case, tracks):
 @pytest.mark.parametrize("onednn", [True, False])
 def test_the_tracks_are_the_packages(chunks, onednn, monkeypatch):
     if not onednn:  # as on a GPU
-        monkeypatch.setattr(kernels, "uses_onednn", lambda _: False)
+        monkeypatch.setattr("torch.backends.mkldnn.is_available", lambda: False)
     found = track(*zip(*map(inputs, CASES), strict=True), chunks=chunks)
     for case, tracks in zip(CASES, found, strict=True):
         distance, agrees = compare(case, tracks)

@@ -92,18 +92,26 @@ class Fused(ClipHead):
         super().calibrate(videos, constant)
         self.in_run.fill_(True)
 
+    @property
+    def _has_learned_cue(self) -> bool:
+        """Without a run, that cue is random and has no say, so it is not computed."""
+        return self.training or bool(self.in_run)
+
     def precompute(self, features: Features) -> Features:
         of_clip = {name: features[name] for name in ("frames", "tokens") if name in features}
-        return frozen_cues(features) | self.learned.precompute(features) | of_clip
+        learned = self.learned.precompute(features) if self._has_learned_cue else {}
+        return frozen_cues(features) | learned | of_clip
 
     def encode(self, features: Features) -> Embedding:
         features = self.precomputed(features)
         frames = super().encode(features)["frames"]
         cues = with_clip(features, frames)
-        return {name: cues[name] for name in _VECTORS} | {"tokens": self.learned.tokens(features, frames)}
+        learned = {"tokens": self.learned.tokens(features, frames)} if self._has_learned_cue else {}
+        return {name: cues[name] for name in _VECTORS} | learned
 
     def as_support(self, encoded: Embedding, text: Tensor | None) -> Embedding:
-        return {name: encoded[name] for name in _VECTORS} | self.learned.levels(encoded["tokens"], text)
+        levels = self.learned.levels(encoded["tokens"], text) if "tokens" in encoded else {}
+        return {name: encoded[name] for name in _VECTORS} | levels
 
     def as_query(self, encoded: Embedding) -> Embedding:
         return Fused.as_support(self, encoded, None)
@@ -123,7 +131,8 @@ class Fused(ClipHead):
             supports, members = {name: x[:, rows] for name, x in supports.items()}, members[:, rows]
         with full_precision(members):
             episodes = Similarities.of(supports, query, members, text if self.settings.text else None)
-            return self._cue_logits(episodes) - self._learned_distances(prototypes, query)
+            logits = self._cue_logits(episodes)
+            return logits - self._learned_distances(prototypes, query) if self._has_learned_cue else logits
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
         """As in Trokens, a cross-entropy over the training classes."""
