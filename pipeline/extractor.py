@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fsar.errors import FsarError, VideoError
+from fsar.errors import FsarError, UsageError, VideoError
 from fsar.hardware import pick_precision
 from fsar.pipeline.encoders.base import Encoder
 from fsar.pipeline.feature_spec import FeatureSpec
@@ -67,7 +67,10 @@ class Extractor:
     def __init__(self, spec: FeatureSpec, device: torch.device) -> None:
         self.spec, self.device = spec, device
         self._settings = spec.settings
-        self._dtype = getattr(torch, spec.settings.precision or pick_precision(device))
+        precision = spec.settings.precision or pick_precision(device)
+        if precision == "int8" and device.type != "cpu":
+            raise UsageError("int8 runs only on a CPU. Give --device cpu, or use another --precision.")
+        self._dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self._transfers = Transfers(device)
         self._arrays = cache(spec.arrays)
         self._loaded: dict[object, Any] = {}

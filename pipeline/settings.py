@@ -55,7 +55,7 @@ class FeatureSettings(CheckedSettings):
     seeding: Literal["largest", "first"] = "largest"
     decoder: Literal["pyav", "decord"] = "pyav"
     storage: Literal["float16", "int8"] = "float16"
-    precision: Annotated[str | None, Literal["float32", "bfloat16"]] = None
+    precision: Annotated[str | None, Literal["float32", "bfloat16", "int8"]] = None
     """The precision of the encoders. None uses the cache's, or else the one that suits the hardware."""
     views: Annotated[int | None, Range(0, 32)] = None
     """The number of augmented views of each training video. None uses as many as the cache has."""
@@ -73,6 +73,8 @@ class FeatureSettings(CheckedSettings):
         for template in self.prompt or ():
             if "{}" not in template:
                 raise UsageError(f"--prompt is {template!r}. Put {{}} where the name of the class goes.")
+        if self.precision == "int8" and self.clip_tokens:
+            raise UsageError("--clip-tokens does not work with --precision int8. Leave one of them out.")
         if self.tracks_from and self.sampling == "grid":
             raise UsageError(
                 "Published tracks do not use grid points: leave out --sampling or --tracks-from."

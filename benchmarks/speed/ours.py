@@ -40,8 +40,13 @@ def hardware(load: Workload) -> dict[str, Any]:
 def extract(
     load: Workload, data: str, flags: list[str], split: str = "test", cache: str = ""
 ) -> dict[str, Any]:
-    """A clip's share of `fsar extract`, from when the models are loaded until the command returns."""
-    cache, loaded, init = cache or str(load.new_folder() / "cache"), [], Extractor.__init__
+    words = ["folder", "--data", data, "--as-split", split, *flags]
+    return time_extraction(load, words, cache or str(load.new_folder() / "cache"))
+
+
+def time_extraction(load: Workload, words: list[str], cache: str) -> dict[str, Any]:
+    """A clip's share of `fsar extract WORDS`, from when the models are loaded until the command returns."""
+    loaded, init = [], Extractor.__init__
 
     def load_models_first(extractor: Extractor, *arguments: Any) -> None:
         init(extractor, *arguments)
@@ -49,8 +54,7 @@ def extract(
         loaded.append(load.now())
 
     with patch.object(Extractor, "__init__", load_models_first):
-        places = ["--data", data, "--as-split", split, "--cache", cache]
-        main(["extract", "folder", *places, *flags], standalone_mode=False)
+        main(["extract", *words, "--cache", cache], standalone_mode=False)
     seconds = load.now() - loaded[0]
     clips = len(open_cache(cache).rows(None, ["appearance", "motion", "clip"]))
     return {"seconds": seconds / clips, "clips": clips}

@@ -59,6 +59,11 @@ model_options = options(
     click.option("--tracker-weights", type=_PATH, help="Load the tracker's weights from this file."),
     click.option("--points", type=int, help="Track this many points in each video."),
     click.option("--clusters", type=int, help="Sample the points from this many clusters of patches."),
+    _choice(
+        "precision",
+        "Run the encoders in this precision. int8 is for CPUs without bfloat16.  [default: as before, or by "
+        "the hardware]",
+    ),
 )
 ray_options = options(
     click.option(
@@ -150,7 +155,6 @@ ray_options = options(
 @_choice("clustering", "Cluster the patches by k-means, or by bipartite token merging.")
 @_choice("seeding", "Start a cluster's points in the frame where it is largest, or where it first appears.")
 @_choice("decoder", "Decode the videos with this library.")
-@_choice("precision", "Run the encoders in this precision.  [default: the cache's, or by the hardware]")
 @_choice("storage", "Store the patch features in this type. int8 takes half the space.")
 @click.option(
     "--timeout",

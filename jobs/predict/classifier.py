@@ -127,6 +127,12 @@ class Classifier:
         changes = self._set_up(features, True, always_label, device, progress)
         saved, self._scorer, self._window_scorer = model_file.unpack(content, name, method, self._machine)
         if spec is None:
+            in_int8 = any(layer.get("precision") == "int8" for layer in saved.layers.values())
+            if "precision" in changes and (changes["precision"] == "int8") != in_int8:
+                raise UsageError(
+                    f"{name} was fitted {'in' if in_int8 else 'without'} int8, and new clips must be "
+                    "embedded as its examples were. Leave out --precision, or give it to `fsar fit`."
+                )
             changes = known_paths(saved.layers, changes, name)
             self.features = VideoFeatureExtractor.of_layers(
                 saved.layers, changes, self._machine.device, name, "fitted with"

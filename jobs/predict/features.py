@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeVar
@@ -63,9 +64,10 @@ class VideoFeatureExtractor:
         cls, layers: Layers, changes: Mapping[str, Any], device: torch.device, owner: object, made: str
     ) -> "VideoFeatureExtractor":
         """Compute the features that `layers` record. Messages say that the `owner` was `made` them."""
-        # Keep float32 if it was used. Otherwise use the precision that suits this hardware.
-        exact = any(layers.get(k, {}).get("precision") == "float32" for k in ("appearance", "clip"))
-        base = FeatureSettings.preset("lite", precision="float32" if exact else None)
+        # Only bfloat16 gives way to the precision that suits this hardware.
+        used = {layers.get(kind, {}).get("precision") for kind in ("appearance", "clip")}
+        kept = "int8" if "int8" in used else "float32" if "float32" in used else None
+        base = FeatureSettings.preset("lite", precision=kept)
         spec = FeatureSpec(
             settings=replace(settings_of(layers, base), **changes),
             fps=next(iter(layers.values())).get("fps", FeatureSpec.fps),
@@ -97,14 +99,14 @@ class VideoFeatureExtractor:
         return self.extractor.constant("text", prompts)
 
     def text_in_first_prompt(self, names: Sequence[str]) -> NDArray[Any]:
-        """Embed many names quickly, in one template and the precision of the frames: float16 (names, D)."""
-        settings, device = self.spec.settings, self.extractor.device
-        spec = replace(self.spec, settings=replace(settings, prompt=(settings.prompt or DEFAULT_PROMPTS)[:1]))
+        """Embed many names quickly, in one template, and in bfloat16 if frames are: float16 (names, D)."""
+        settings, encoder = self.spec.settings, copy(self.extractor.encoder("clip"))
+        encoder.settings = replace(settings, prompt=(settings.prompt or DEFAULT_PROMPTS)[:1])
         with (
             torch.inference_mode(),
-            torch.autocast(device.type, torch.bfloat16, settings.precision != "float32"),
+            torch.autocast(self.extractor.device.type, torch.bfloat16, settings.precision == "bfloat16"),
         ):
-            return Extractor(spec, device).encoder("clip").constant("text", names)[:, 0].half().cpu().numpy()
+            return encoder.constant("text", names)[:, 0].half().cpu().numpy()
 
     def extract(self, sources: Iterable[Source], count: int) -> Generator[VideoFeatures | VideoError]:
         """Yield the features or the error of each of `count` sources, in order. Few are kept in memory."""

@@ -107,7 +107,7 @@ class ClipEncoder(Encoder):
 
     @cached_property
     def _model(self) -> Any:
-        """The model, on the meta device until `load`, since random initialisation would take seconds."""
+        """The model, on the meta device, since random initialisation would take seconds."""
         return self._build("meta")
 
     def _build(self, device: str) -> Any:
@@ -185,41 +185,40 @@ class ClipEncoder(Encoder):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._hook_output = device, threading.local()
-        self._visual = self.kept.tower(lambda: self._towers[0], self._preprocessing["size"], device, dtype)
+        self.tower = self.kept.tower(self.image_tower, self._preprocessing["size"], device, dtype)
 
-    @cached_property
-    def _towers(self) -> tuple[nn.Module, Any]:
-        """The image tower and the text tower, with their weights."""
+    def _with_weights(self) -> Any:
+        """A new copy of the model. Its weights are read from the file only when they are used."""
         import open_clip
 
-        model, tail, _ = self._model, self._tail_prefixes, self._preprocessing
-        saved = model.state_dict()
+        saved = (model := self._build("meta")).state_dict()
         if any(name not in saved and not name.endswith("attn_mask") for name, _ in model.named_buffers()):
-            model = self._model = self._build("cpu")  # it computes buffers, such as rotary embeddings
-        # With `assign`, weights are read from the file only when used. The text tower often is not used.
+            model = self._build("cpu")  # it computes buffers, such as rotary embeddings
         model.load_state_dict = partial(model.load_state_dict, assign=True)
         flags = f"that --clip-weights belongs to {self._name}, or else name its model with --clip"
         with loading(self._weights, flags if self.settings.clip_weights else "--clip"):
             open_clip.load_checkpoint(model, str(self._weights))
-        visual = model.eval().requires_grad_(False).visual
-        weights = visual.state_dict()
-        self._tail_weights = {name: weights[name].contiguous() for name in weights if name.startswith(tail)}
-        hook_output = self._hook_output
+        return model.eval().requires_grad_(False)
+
+    def image_tower(self) -> nn.Module:
+        tail = self._tail_prefixes
+        visual: nn.Module = self._with_weights().visual
         if tail:
-            first = visual.get_submodule(tail[0].rstrip("."))
-            first.register_forward_pre_hook(
+            weights, hook_output = visual.state_dict(), self._hook_output
+            self._tail_weights = {
+                name: x.contiguous() for name, x in weights.items() if name.startswith(tail)
+            }
+            visual.get_submodule(tail[0].rstrip(".")).register_forward_pre_hook(
                 lambda _, inputs: setattr(hook_output, "tokens", inputs[0].half())
             )
-        self._positions = getattr(model, "positional_embedding", None)
-        del model.visual  # what is left is the text tower, which stays in float32
-        return visual, model
+        return visual
 
     def prepare(self, frames: Tensor) -> Tensor:
         return preprocess(frames, **self._preprocessing)
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         def embed(frames: Tensor) -> dict[str, Tensor]:
-            embedded = self._visual(frames)
+            embedded = self.tower(frames)
             pooled = embedded[0] if isinstance(embedded, tuple) else embedded  # CoCa also gives its tokens
             return {"frames": pooled} | (
                 {"tokens": vars(self._hook_output).pop("tokens")} if self._tail_prefixes else {}
@@ -235,13 +234,16 @@ class ClipEncoder(Encoder):
             return torch.frombuffer(bytearray(safetensors.torch.save(self._tail_weights)), dtype=torch.uint8)
         prompts = self.settings.prompt or DEFAULT_PROMPTS
         tokens = self._tokenizer([prompt.replace("{}", each) for each in classes for prompt in prompts])
-        _, model = self._towers
+        model = self._with_weights()
+        del model.visual
         tower = getattr(model, "text", model)
         if getattr(tower, "attn_mask", None) is not None:  # attention is causal
             # Tokens after the end of the text cannot affect the result, so they are cut to save time.
-            if self._positions is not None and tower.text_pool_type == "argmax":
+            if tower is model and tower.text_pool_type == "argmax":
                 tokens = tokens[:, : int(tokens.argmax(1).max()) + 1]
-                tower.positional_embedding = nn.Parameter(self._positions[: tokens.shape[1]], False)
+                tower.positional_embedding = nn.Parameter(
+                    tower.positional_embedding[: tokens.shape[1]], False
+                )
             tower.attn_mask = torch.full([len(tower.positional_embedding)] * 2, -torch.inf).triu(1)
         model.to(self._device, torch.float32)
         with FasterKernels():

@@ -89,9 +89,9 @@ class DinoEncoder(HuggingFaceEncoder):
         return {"grid": self._shape[:2], **self.kept.value("record", super().record)}
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
-        self._tower = self.kept.tower(self._build, self._preprocessing["size"], device, dtype)
+        self.tower = self.kept.tower(self.image_tower, self._preprocessing["size"], device, dtype)
 
-    def _build(self) -> nn.Module:
+    def image_tower(self) -> nn.Module:
         """DINOv2 would resize its position embeddings to our grid at every call, so that is done once."""
         model, (rows, columns, width) = self.pretrained(), self._shape
         if self.config.model_type.startswith("dinov2") and rows == columns:
@@ -106,6 +106,6 @@ class DinoEncoder(HuggingFaceEncoder):
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         rows, columns, _ = self._shape
-        tokens = torch.cat(map_frames(self._tower, videos))
+        tokens = torch.cat(map_frames(self.tower, videos))
         patches = tokens[:, -rows * columns :]  # the class token and the registers come first
         return {"patches": patches.reshape(*videos.shape[:2], rows, columns, -1)}

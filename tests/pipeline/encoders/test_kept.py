@@ -114,6 +114,17 @@ def test_a_tower_that_cannot_be_traced_stays_with_its_library(pinned, models, mo
     }
 
 
+def test_a_model_is_converted_to_int8_once(pinned, tmp_path, capsys):
+    in_int8 = replace(pinned, precision="int8")
+    (*_, exact), first = results(ClipEncoder, pinned), results(ClipEncoder, in_int8)
+    assert "being converted" in capsys.readouterr().err
+    shutil.rmtree(tmp_path / "hub")
+    assert results(ClipEncoder, in_int8) == first
+    assert not capsys.readouterr().err
+    (exact,), (rounded,) = torch.tensor(exact[-1]), torch.tensor(first[2][-1])
+    assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.05
+
+
 def test_a_trace_can_name_only_arithmetic(tmp_path):
     layer, x = nn.Linear(2, 2), torch.ones(1, 2)
     steps = json.loads(json.dumps(tracing.trace(layer, x)))
