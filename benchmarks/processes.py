@@ -49,7 +49,7 @@ def run(*command: object, env: dict[str, str] | None = None, **options: Any) -> 
 
     with TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
-        process = psutil.Popen(words, cwd=PROJECT, env=env, stdout=log, stderr=log, **options)
+        process = psutil.Popen(words, env=env, stdout=log, stderr=log, **{"cwd": PROJECT} | options)
         threading.Thread(target=sample_memory, daemon=True).start()
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start

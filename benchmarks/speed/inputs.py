@@ -4,13 +4,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import open_clip
 import torch
 from safetensors.torch import save_file
 from transformers import Dinov2Config, Dinov2Model
 
+from benchmarks.long_videos import repeat
 from benchmarks.speed.workload import Workload
 from fsar.pipeline.encoders.clip import OPENAI
 from fsar.pipeline.settings import PRESETS
@@ -65,20 +65,9 @@ def clips(load: Workload, count: int, classes: int, video: str | None = None) ->
 
 
 def long_video(load: Workload, seconds: int, height: int) -> Path:
-    """Repeat the packets of two seconds of H.264, since encoding the whole video would take minutes."""
     piece = write_video(load.new_folder() / "piece.mp4", _scene(2 * FPS, height * 16 // 9, height, [0]), FPS)
     (file := load.new_folder() / "action" / "long.mp4").parent.mkdir()
-    with av.open(file, "w") as target:
-        for start in range(0, seconds, 2):
-            with av.open(piece) as source:
-                if not start:
-                    stream = target.add_stream_from_template(source.streams.video[0])
-                for packet in source.demux(video=0):
-                    if packet.pts is not None and packet.dts is not None and packet.time_base:
-                        shift = int(start / packet.time_base)
-                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
-                        target.mux(packet)
-    return file
+    return repeat(piece, file, seconds)
 
 
 def _scene(frames: int, width: int, height: int, seed: list[int]) -> np.ndarray:

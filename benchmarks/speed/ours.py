@@ -24,9 +24,8 @@ from fsar.pipeline.video.decode import decode
 from fsar.progress import Reporter
 from fsar.stores.cache import open_cache
 from fsar.stores.listing import Source
-from fsar.train.data.loader import pool_of
 from fsar.train.evaluation import evaluate
-from fsar.train.evaluation.scoring import embed, score_episodes
+from fsar.train.evaluation.scoring import embed
 from fsar.train.fit.step import Stepper
 from fsar.train.fit.training import TrainingJob
 
@@ -115,17 +114,6 @@ def evaluation(load: Workload, cache: str, run: str, split: str = "test") -> dic
         )
     seconds = {"seconds": load.now() - times[0], "embedding": times[2] - times[1]}
     return seconds | {"videos": score.videos, "flops": score.flops * score.videos}
-
-
-def fused_scoring(load: Workload, cache: str) -> dict[str, Any]:
-    """The part of `fsar eval --method fused` that scores the episodes."""
-    keep_freed_memory()
-    model = TrainingJob(cache, {"method": "fused", "device": load.device}).model()
-    embedded = embed(model.head, model.videos(pool_of(model.cache, "test", model.layers.values())))
-    score = partial(
-        score_episodes, model.head, embedded, model.machine, ways=5, episodes=load.episodes, seed=0
-    )
-    return {"seconds": load.time(lambda: [score(shots=shots) for shots in (1, 5)])}
 
 
 @torch.inference_mode()

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from importlib.util import find_spec
@@ -17,7 +16,6 @@ from benchmarks.speed.workload import Workload
 TEST_VIDEOS = 1292  # HMDB51's
 TUNED = {"MALLOC_MMAP_THRESHOLD_": str(2**40), "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_MMAP_MAX_": "0"}
 """With these variables glibc keeps freed memory, as it does in fsar's commands."""
-BUSY = "the same, beside one busy process a core"
 
 Rows = Iterator[dict[str, str]]
 
@@ -74,8 +72,6 @@ class Benchmark:
 
     def eval(self) -> Rows:
         ours, episodes = self._evaluation(), self.load.episodes
-        name = f"fused with no run, {episodes:,} episodes at 1 and at 5 shots, without embedding"
-        yield _row(name, self.call("ours.fused_scoring", self.call("inputs.cache", 10, 11, 32, 16)), {})
         seconds = ours["seconds"] + ours["embedding"] * (TEST_VIDEOS / ours["videos"] - 1)
         peers = self._peers("peer.step_and_episode")
         peers = {name: peer | {"seconds": episodes * peer["episode"]} for name, peer in peers.items()}
@@ -101,8 +97,7 @@ class Benchmark:
     def commands(self) -> Rows:
         for given, commands in self._commands():
             for name, *words in commands:
-                with processes.busy_cores() if given == BUSY else nullcontext():
-                    usage = processes.run(*processes.FSAR, *name.split(), *words)
+                usage = processes.run(*processes.FSAR, *name.split(), *words)
                 yield {"Command": f"fsar {name}", "Input": given, "Ours": _cost(usage.seconds, usage.peak)}
 
     def _commands(self) -> Iterator[tuple[str, list[list[Any]]]]:
@@ -123,11 +118,6 @@ class Benchmark:
             ["export", cache, out / "small.h5"],
         ]  # fmt: skip
         yield "the same again", [extract, ["predict", *predict, data / "action 0/0.avi"]]
-        yield BUSY, [
-            ["train --steps 10", "--cache", cache, "--out", out / "busy", *device],
-            ["eval --shots 1", run, "--cache", cache, "--split", "train", *device],
-            ["predict", *predict, data / "action 0/0.avi"],
-        ]  # fmt: skip
         video, cache = Path(self.call("inputs.long_video", seconds, height)), out / "long"
         yield f"{seconds} s of {height}p H.264", [
             ["extract", "folder", "--data", video.parents[1], "--as-split", "test", "--cache", cache, *lite],

@@ -48,7 +48,6 @@ def test_training_is_compared_with_the_peer_and_with_its_floors(bench, tmp_path,
     ratio, seconds = float(step["Peer / ours"][:-1]), float(step["Ours"].split()[0])
     assert ratio == pytest.approx(8 / seconds, rel=0.01, abs=0.06)
     assert tables["eval"][-1]["Peer"] == "100 s, 1.0 GB"
-    assert tables["eval"][0]["Work"].startswith("fused with no run, 50 episodes")
     stages = {row["Stage"].split(",")[0] for row in tables["floors"]}
     assert stages == {"CLIP", "DINOv2", "k-means", "trokens step", "Embedding 20 videos"}
     assert (tmp_path / "speed.md").read_text("utf-8") + "\n" == result.stdout
