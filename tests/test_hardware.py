@@ -9,10 +9,11 @@ import pytest
 import torch
 
 import fsar
+from fsar.cores import use_threads
 from fsar.errors import FsarError
 from fsar.hardware import out_of_memory, pick_device
 from fsar.pipeline.settings import PRESETS
-from fsar.pipeline.threads import thread_counts_borrowed, use_threads
+from fsar.pipeline.threads import thread_counts_borrowed
 from tests.factories.videos import moving_texture, write_video
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from fsar.cores import half_of_the_threads
 from fsar.errors import VideoError
 from fsar.jobs.detect.example_windows import pick_smoothing, pick_windows
 from fsar.jobs.detect.kept_windows import KeptWindows
@@ -18,7 +19,6 @@ from fsar.jobs.detect.smoothing import ScoredWindow, find_segments
 from fsar.jobs.detect.timeline import window_features
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.pipeline.extractor import Arrays
-from fsar.pipeline.threads import half_of_the_threads
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.pipeline.video.sampling import PIPE, Sample, sample_arrays
 from fsar.progress import Reporter

@@ -9,13 +9,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fsar.cores import use_threads
 from fsar.errors import FsarError, UsageError, VideoError
 from fsar.hardware import keep_freed_memory
 from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.segments import Segment
 from fsar.jobs.extract.workers import PoolSettings, wants_ray
 from fsar.jobs.predict.clips import FrameArray
-from fsar.pipeline.threads import use_threads
 from fsar.progress import Reporter
 from fsar.stores.listing import Source
 

@@ -17,11 +17,12 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from fsar.cores import use_threads
 from fsar.errors import VideoError
 from fsar.hardware import out_of_memory, release_memory
 from fsar.jobs.predict.clips import FrameArray
 from fsar.pipeline.extractor import Arrays, DecodedRequest, Extractor
-from fsar.pipeline.threads import thread_counts_borrowed, use_threads
+from fsar.pipeline.threads import thread_counts_borrowed
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.stores.listing import Source
 from fsar.stores.schema import LayerName

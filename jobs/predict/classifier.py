@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fsar.code_hash import code_hash
+from fsar.cores import half_of_the_threads
 from fsar.errors import FsarError, UsageError
 from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.example_windows import fit_windows
@@ -30,7 +31,6 @@ from fsar.jobs.predict.windows import Windows
 from fsar.outputs import require_writable, with_checksum, write_output
 from fsar.pipeline.feature_spec import FeatureSpec
 from fsar.pipeline.settings import FeatureSettings
-from fsar.pipeline.threads import half_of_the_threads
 from fsar.progress import Reporter
 from fsar.train.data.layer_choice import kind_of
 from fsar.train.heads.base import Embedding, Inputs

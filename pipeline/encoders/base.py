@@ -6,9 +6,9 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
+from fsar.cores import map_on_cores
 from fsar.pipeline.kernels import FasterKernels
 from fsar.pipeline.settings import FeatureSettings
-from fsar.pipeline.threads import map_on_cores
 from fsar.pipeline.video.shared import WindowClip
 
 CPU_BATCH_SIZE = 4

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import cross_entropy, embedding_bag
 
+from fsar.code_hash import is_built_in
+from fsar.cores import MAX_WORKERS, map_on_cores
 from fsar.errors import FsarError
 from fsar.train.data.episodes import EpisodePool, Indices, draw_episodes
 from fsar.train.data.loader import Batch, VideoLoader
@@ -145,8 +147,16 @@ def score_episodes(
         256 * (ways * shots + ways) ** 2 if faster else _episode_bytes(head, embedded, ways, shots)
     )
 
-    def score(part: slice) -> tuple[Tensor, Tensor, Tensor]:
-        indices = range(episodes)[part]
+    on_cores = device.type == "cpu" and is_built_in(type(head))  # a user's head may not suit threads
+    cores = min(torch.get_num_threads(), MAX_WORKERS) if on_cores else 1
+
+    def score(part: slice) -> list[Tensor]:
+        indices, size = range(episodes)[part], -(-(part.stop - part.start) // cores)
+        shares = [indices[first : first + size] for first in range(0, len(indices), size)]
+        found = map_on_cores(score_share, shares, device) if cores > 1 else [score_share(indices)]
+        return [torch.cat(each) for each in zip(*found, strict=True)]
+
+    def score_share(indices: range) -> tuple[Tensor, Tensor, Tensor]:
         drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
         classes, support, query = (
             machine.send(torch.from_numpy(np.ascontiguousarray(index)))
@@ -154,7 +164,7 @@ def score_episodes(
         )
         return classes, query, logits_of(classes, support, query)
 
-    batcher = AdaptiveBatcher(max(1, 2 * machine.batch_bytes // episode_bytes))
+    batcher = AdaptiveBatcher(cores * max(1, 2 * machine.batch_bytes // episode_bytes))
     for part, (classes, query, logits) in batcher.map(score, episodes):
         guess = logits.argmax(-1)
         correct[part] = (guess == truth).sum(1)

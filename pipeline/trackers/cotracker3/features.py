@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fsar.pipeline.threads import map_on_cores
+from fsar.cores import map_on_cores
 
 RADIUS = 3
 

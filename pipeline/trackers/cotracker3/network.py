@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fsar.pipeline.threads import map_on_cores
+from fsar.cores import map_on_cores
 from fsar.pipeline.trackers.cotracker3.features import encode, neighbourhoods
 from fsar.pipeline.trackers.cotracker3.kernels import (
     fused_mlp,

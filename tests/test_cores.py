@@ -4,7 +4,7 @@ import time
 import pytest
 import torch
 
-from fsar.pipeline.threads import MAX_WORKERS, map_on_cores, use_threads
+from fsar.cores import MAX_WORKERS, map_on_cores, use_threads
 
 CPU = torch.device("cpu")
 
