@@ -15,7 +15,8 @@ from fsar.stores.schema import LayerName
 from fsar.train.data.layer_choice import kind_of, stored_name
 from fsar.train.data.points import first_points
 from fsar.train.evaluation.scoring import NotFiniteError, embed_batch
-from fsar.train.heads.base import Embedding, Head
+from fsar.train.heads.base import PRECOMPUTED, Embedding, Head
+from fsar.train.heads.fused.head import Fused
 from fsar.train.machine import Machine
 
 RULE = "none/"
@@ -35,8 +36,11 @@ def embed(
     features = {name: machine.send(torch.from_numpy(values)) for name, values in arrays.items()}
     features = first_points(features, getattr(head.settings, "points", None))
     with machine.session():
-        vectors = {RULE + name: values for name, values in clip_vectors(features).items()}
-        support, query = embed_batch(head, machine, features, text)
+        # The rule reads the same cues as `fused`, so they are computed once for both.
+        shared = head.precomputed(features) if type(head) is Fused else None
+        vectors = {RULE + name: values for name, values in clip_vectors(features, shared).items()}
+        given = {PRECOMPUTED + name: values for name, values in shared.items()} if shared else features
+        support, query = embed_batch(head, machine, given, text)
     return support, query | vectors
 
 

@@ -5,6 +5,7 @@ TorchScript and `torch.export` load code or pickles, and the latter imports as m
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -65,6 +66,7 @@ def run_trace(steps: Trace, weights: Mapping[str, Tensor], frames: Tensor) -> Te
     return results[0]
 
 
+@cache
 def _operation(name: str) -> Any:
     """Find an operation by a name such as `aten.add.Tensor`."""
     library, operation, overload = name.split(".")

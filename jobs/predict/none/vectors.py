@@ -27,14 +27,17 @@ def rival_names() -> list[str]:
     return sorted({words(name) for names in splits for name in names})
 
 
-def clip_vectors(features: Features) -> Embedding:
-    """Those of `fused`'s cues (V, width) that the arrays allow. Failing that, the mean of any array."""
+def clip_vectors(features: Features, frozen: Features | None = None) -> Embedding:
+    """Those of `fused`'s cues (V, width) that the arrays allow. Failing that, the mean of any array.
+
+    `frozen` holds the features' `frozen_cues`, if they are computed already.
+    """
     first = next(iter(features.values()))
     found = {"clip": unit(unit(features["frames"].float()).mean(1))} if "frames" in features else {}
     if features.keys() >= {"patches", "tracks", "visible"}:
         frames = features.get("frames", first.new_zeros(*features["patches"].shape[:2], 1)).float()
-        cues = cue_vectors({"flow": frames.new_zeros(len(frames), *_NO_FLOW), **features}, frames)
-        usable = cues if found and "flow" in features else ("dino", "speed", "spread")
+        cues = cue_vectors({"flow": frames.new_zeros(len(frames), *_NO_FLOW), **features}, frames, frozen)
+        usable = (*COMPARED, "spread") if found and "flow" in features else ("dino", "speed", "spread")
         return found | {name: cues[name] for name in usable}
     if found:
         return found

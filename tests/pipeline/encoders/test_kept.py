@@ -106,6 +106,7 @@ def test_a_cache_folder_that_cannot_be_written_changes_no_result(pinned, models)
 
 def test_a_tower_that_cannot_be_traced_stays_with_its_library(pinned, models, monkeypatch):
     monkeypatch.setattr(tracing, "OPERATIONS", tracing.OPERATIONS - {"gelu"})
+    tracing._operation.cache_clear()
     assert results(DinoEncoder, pinned) == results(DinoEncoder, pinned)
     assert {file.name for file in (models / "owner--dino").iterdir()} == {
         "preprocessing.json",

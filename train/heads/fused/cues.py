@@ -17,10 +17,10 @@ STAGES = 4
 """`path` cuts the action into this many parts."""
 
 
-def cue_vectors(features: Features, frames: Tensor) -> Embedding:
+def cue_vectors(features: Features, frames: Tensor, frozen: Features | None = None) -> Embedding:
     """The vectors (V, width) that are compared, and `spread` (V,). `frames` (V, T, D) are CLIP's."""
     with full_precision(frames):
-        return with_clip(frozen_cues(features), frames)
+        return with_clip(frozen or frozen_cues(features), frames)
 
 
 def frozen_cues(features: Features) -> Embedding:
