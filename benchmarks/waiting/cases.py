@@ -73,12 +73,14 @@ class Cases:
             yield self._row(f"predict of one clip, lite, {name}", map(median, zip(*rounds[1:], strict=True)))
 
     def timeline(self) -> Rows:
-        video = join_clips(self._queries, self.folder / "minute.mp4", 60, (320, 240), 30)
+        piece = join_clips(self._queries, self.folder / "minute.mp4", 60, (320, 240), 30)
         for each in self.versions.values():
             each.fsar("predict", *self._lite, self._queries[0])  # keeps the examples
-        words = ["predict", *self._lite, "--window=2", "--stride=0.5", video]
-        name = "predict --window 2 --stride 0.5 of a minute, lite"
-        yield self._row(name, [each.fsar(*words) for each in self.versions.values()])
+        for seconds in 60, 240:
+            video = repeat(piece, self.folder / "timeline.mp4", seconds)
+            words = ["predict", *self._lite, "--window=2", "--stride=0.5", video]
+            name = f"predict --window 2 --stride 0.5 of {duration(Source(str(video))):.0f} s, lite"
+            yield self._row(name, [each.fsar(*words) for each in self.versions.values()])
 
     def scoring(self) -> Rows:
         runs = [each.run(sys.executable, "-c", SCORING, self._cache(each)) for each in self.versions.values()]

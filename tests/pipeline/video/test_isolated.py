@@ -6,11 +6,12 @@ import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 from fsar.errors import VideoError
 from fsar.pipeline.video.decode import decode, duration
-from fsar.pipeline.video.isolated import IsolatedDecoder
+from fsar.pipeline.video.isolated import IsolatedDecoder, spare_child
 from fsar.stores.listing import Source
 from tests.factories.videos import write_video
 
@@ -98,3 +99,15 @@ def test_a_hung_child_dies_with_a_killed_script_that_has_no_main_guard(videos, t
         assert parent.stderr.readline() == "hanging\n"
         os.kill(parent.pid, signal.SIGKILL)
         assert parent.communicate(timeout=60) == (None, "")  # the pipe closes only once the child is gone
+
+
+def test_a_spare_child_serves_the_first_decoder_or_is_stopped(tmp_path):
+    source, before = Source(str(write_video(tmp_path / "clip.mp4"))), {*psutil.Process().children()}
+    with spare_child():
+        (spare,) = {*psutil.Process().children()} - before
+        with IsolatedDecoder(fps=10) as decoder:
+            assert decoder.duration(source) == duration(source)
+            assert {*psutil.Process().children()} - before == {spare}
+    with spare_child():
+        pass
+    assert {*psutil.Process().children()} <= before

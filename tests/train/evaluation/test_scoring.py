@@ -1,10 +1,14 @@
 import numpy as np
+import pytest
 import torch
 
+from fsar.cores import use_threads
+from fsar.pipeline.threads import thread_counts_borrowed
 from fsar.train.data.episodes import EpisodePool, draw_episodes
-from fsar.train.evaluation.scoring import Embedded, score_episodes
+from fsar.train.evaluation.scoring import Embedded, embed_batch, score_episodes
 from fsar.train.machine import Machine
 from tests.train.evaluation.test_evaluate import CPU, NearestMean
+from tests.train.heads.tiny import LABELS, WAYS, build, pick
 
 
 def test_predictions_are_kept_on_request_and_equal_a_plain_loop(monkeypatch):
@@ -25,3 +29,23 @@ def test_predictions_are_kept_on_request_and_equal_a_plain_loop(monkeypatch):
     without = score_episodes(head, embedded, CPU, **options)
     assert without.queries.size == without.predicted.size == without.confidence.size == 0
     np.testing.assert_array_equal(without.episodes, outcome.episodes)
+
+
+@pytest.mark.parametrize("method", ["fused", "dino-freeze"])
+@torch.no_grad()
+def test_the_number_of_cores_changes_no_answer(monkeypatch, method):
+    monkeypatch.setattr(Machine, "batch_bytes", 100_000)
+    head, features, text = build(method)
+    order = LABELS.argsort(stable=True)
+    pool = EpisodePool.of("test", [(f"class {LABELS[row]}", f"{row:02}", row) for row in order.tolist()])
+    support, query = embed_batch(
+        head, CPU, pick(features, order), None if text is None else text[LABELS[order]]
+    )
+    options = {"ways": WAYS, "shots": 1, "episodes": 101, "seed": 0, "keep_predictions": True}
+    outcomes = []
+    for cores in 1, 3:
+        with thread_counts_borrowed():
+            use_threads(cores)
+            outcomes.append(score_episodes(head, Embedded(pool, support, query, text), CPU, **options))
+    for name in "queries", "predicted", "confidence", "episodes":
+        np.testing.assert_allclose(*(getattr(each, name) for each in outcomes), rtol=1e-4)

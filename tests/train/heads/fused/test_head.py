@@ -148,3 +148,12 @@ def test_identical_videos_give_finite_gradients():
     head, features, text = build("fused")
     train(head, pick(features, [0] * VIDEOS), text)
     assert all(parameter.isfinite().all() for parameter in head.parameters())
+
+
+@torch.no_grad()
+def test_without_a_run_the_learned_cue_is_left_out_and_the_scores_stay():
+    head, features, text = build("fused", calibrate=False)
+    with_cue = episode(head.train(), head.encode(features), text)
+    encoded = head.eval().encode(features)
+    assert "tokens" not in encoded
+    torch.testing.assert_close(episode(head, encoded, text), with_cue)
