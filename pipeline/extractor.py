@@ -69,7 +69,7 @@ class Extractor:
         self._settings = spec.settings
         precision = spec.settings.precision or pick_precision(device)
         if precision == "int8" and device.type != "cpu":
-            raise UsageError("int8 runs only on a CPU. Give --device cpu, or use another --precision.")
+            raise UsageError("Features in int8 are computed only on a CPU. Give --device cpu.")
         self._dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self._transfers = Transfers(device)
         self._arrays = cache(spec.arrays)

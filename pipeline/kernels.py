@@ -58,6 +58,8 @@ def attention(
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_plain = input.ndim > 1 and weight.ndim == 2 and not torch.is_autocast_enabled("cpu")
+    # oneDNN would silently misread a bias that has gaps or is broadcast.
+    is_plain &= bias is None or (bias.shape == weight.shape[:1] and bias.is_contiguous())
     return (onednn_linear if is_plain and uses_onednn(weight) else functional.linear)(input, weight, bias)
 
 

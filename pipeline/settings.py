@@ -73,8 +73,9 @@ class FeatureSettings(CheckedSettings):
         for template in self.prompt or ():
             if "{}" not in template:
                 raise UsageError(f"--prompt is {template!r}. Put {{}} where the name of the class goes.")
-        if self.precision == "int8" and self.clip_tokens:
-            raise UsageError("--clip-tokens does not work with --precision int8. Leave one of them out.")
+        for name in ("clip_tokens", "video_model", "encoder") if self.precision == "int8" else ():
+            if getattr(self, name):
+                raise UsageError(f"{flag(name)} does not work with --precision int8. Leave one of them out.")
         if self.tracks_from and self.sampling == "grid":
             raise UsageError(
                 "Published tracks do not use grid points: leave out --sampling or --tracks-from."

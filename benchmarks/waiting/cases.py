@@ -62,15 +62,17 @@ class Cases:
     minutes: int
 
     def clip(self) -> Rows:
+        first = [each.fsar("predict", *self._lite, self._queries[0]) for each in self.versions.values()]
+        yield self._row("predict of one clip, lite, with nothing cached but the downloads", first)
         self.versions["Now"].fsar("fit", *self._lite, "-o", model := self.folder / "lite.fsar")
-        work = {"with kept examples": self._lite, "with a saved classifier": [model]}
+        work = {"with kept examples": self._lite, "saved, or before with kept examples": [model]}
         for name, words in work.items():
             given = {"Now": words, "Before": self._lite}  # a classifier could not be saved in 0.1.0
             rounds = [
                 [each.fsar("predict", *given[key], clip) for key, each in self.versions.items()]
-                for clip in self._queries[:6]
+                for clip in self._queries[1:6]
             ]
-            yield self._row(f"predict of one clip, lite, {name}", map(median, zip(*rounds[1:], strict=True)))
+            yield self._row(f"predict of one clip, lite, {name}", map(median, zip(*rounds, strict=True)))
 
     def timeline(self) -> Rows:
         piece = join_clips(self._queries, self.folder / "minute.mp4", 60, (320, 240), 30)

@@ -61,8 +61,8 @@ model_options = options(
     click.option("--clusters", type=int, help="Sample the points from this many clusters of patches."),
     _choice(
         "precision",
-        "Run the encoders in this precision. int8 is for CPUs without bfloat16.  [default: as before, or by "
-        "the hardware]",
+        "Run the encoders in this precision. int8 is for CPUs without bfloat16, and needs fsar[int8].  "
+        "[default: that of the cache or the classifier, or else by the hardware]",
     ),
 )
 ray_options = options(

@@ -45,6 +45,10 @@ class Checkpoint:
     def is_local(self) -> bool:
         return Path(self.name).is_absolute()
 
+    @property
+    def is_pinned(self) -> bool:
+        return self.revision is not None and not self.is_local
+
     @cached_property
     def folder(self) -> Path:
         """The folder of the configuration. The weights may not be in it yet."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fsar.errors import FsarError, UsageError
 from fsar.pipeline.encoders.base import Encoder, map_frames
 from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading, weights_digest
-from fsar.pipeline.encoders.kept import KeptModel, kept_property
+from fsar.pipeline.encoders.model_cache import ModelCache, disk_cached_property
 from fsar.pipeline.encoders.preprocessing import preprocess
 from fsar.pipeline.kernels import FasterKernels
 from fsar.pipeline.settings import DEFAULT_PROMPTS, FeatureSettings
@@ -70,7 +70,7 @@ class ClipEncoder(Encoder):
         except UsageError as error:
             raise UsageError(f"{error} OpenAI's models are {', '.join(OPENAI)}.") from None
         self._name = short or self._checkpoint.name
-        self.kept = KeptModel(
+        self.cache = ModelCache(
             self, None if settings.clip_weights or settings.clip_tokens else self._checkpoint
         )
 
@@ -78,7 +78,7 @@ class ClipEncoder(Encoder):
     def is_default(cls, settings: FeatureSettings) -> bool:
         return True
 
-    @kept_property
+    @disk_cached_property
     def _config(self) -> dict[str, Any]:
         """The model's `open_clip_config.json`."""
         import open_clip
@@ -101,7 +101,7 @@ class ClipEncoder(Encoder):
             raise FsarError(f"There is no file {file}. Check the path given to --clip-weights.")
         return file or self._checkpoint.weights[0]
 
-    @kept_property
+    @disk_cached_property
     def _digest(self) -> str:
         return weights_digest(self._weights)
 
@@ -124,7 +124,7 @@ class ClipEncoder(Encoder):
         finally:
             logging.disable(quiet)
 
-    @kept_property
+    @disk_cached_property
     def _own_preprocessing(self) -> dict[str, Any]:
         own = self._model.visual.preprocess_cfg
         size = own["size"] if isinstance(own["size"], Sequence) else [own["size"]] * 2
@@ -185,7 +185,7 @@ class ClipEncoder(Encoder):
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._hook_output = device, threading.local()
-        self.tower = self.kept.tower(self.image_tower, self._preprocessing["size"], device, dtype)
+        self.tower = self.cache.tower(self.image_tower, self._preprocessing["size"], device, dtype)
 
     def _with_weights(self) -> Any:
         """A new copy of the model. Its weights are read from the file only when they are used."""

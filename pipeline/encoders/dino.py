@@ -11,7 +11,7 @@ from fsar.errors import UsageError
 from fsar.pipeline.encoders.base import map_frames
 from fsar.pipeline.encoders.checkpoint import Checkpoint, known_name, loading
 from fsar.pipeline.encoders.hugging_face import HuggingFaceEncoder
-from fsar.pipeline.encoders.kept import KeptModel, kept_property
+from fsar.pipeline.encoders.model_cache import ModelCache, disk_cached_property
 from fsar.pipeline.encoders.preprocessing import preprocess
 from fsar.pipeline.settings import FeatureSettings
 
@@ -33,7 +33,7 @@ class DinoEncoder(HuggingFaceEncoder):
         super().__init__(settings)
         name = known_name(settings.dino, REVISIONS) or settings.dino
         self.checkpoint = Checkpoint.find(name, "--dino", revision=REVISIONS.get(name))
-        self.kept = KeptModel(self, self.checkpoint)
+        self.cache = ModelCache(self, self.checkpoint)
 
     @classmethod
     def is_default(cls, settings: FeatureSettings) -> bool:
@@ -59,7 +59,7 @@ class DinoEncoder(HuggingFaceEncoder):
         processor.do_center_crop = False
         return processor
 
-    @kept_property
+    @disk_cached_property
     def _preprocessing(self) -> dict[str, Any]:
         processor, size = self.processor, dict(self.processor.size)
         if not self.config.model_type.startswith(("dinov2", "dinov3")) or not size.get("height"):
@@ -75,7 +75,7 @@ class DinoEncoder(HuggingFaceEncoder):
             "std": processor.image_std,
         }
 
-    @kept_property
+    @disk_cached_property
     def _shape(self) -> list[int]:
         """The rows, columns and width of a frame's patches."""
         size, config = self._preprocessing["size"], self.config
@@ -86,10 +86,10 @@ class DinoEncoder(HuggingFaceEncoder):
         return {"patches": (self.settings.frames, *self._shape)}
 
     def record(self) -> dict[str, Any]:
-        return {"grid": self._shape[:2], **self.kept.value("record", super().record)}
+        return {"grid": self._shape[:2], **self.cache.value("record", super().record)}
 
     def load(self, device: torch.device, dtype: torch.dtype) -> None:
-        self.tower = self.kept.tower(self.image_tower, self._preprocessing["size"], device, dtype)
+        self.tower = self.cache.tower(self.image_tower, self._preprocessing["size"], device, dtype)
 
     def image_tower(self) -> nn.Module:
         """DINOv2 would resize its position embeddings to our grid at every call, so that is done once."""
@@ -102,7 +102,10 @@ class DinoEncoder(HuggingFaceEncoder):
         return cast(nn.Module, model)
 
     def prepare(self, frames: Tensor) -> Tensor:
-        return preprocess(frames, **self._preprocessing)
+        if self.checkpoint.is_pinned:  # their processors do just this, but are slow to import
+            return preprocess(frames, **self._preprocessing)
+        inputs = self.processor(frames, return_tensors="pt", input_data_format="channels_first")
+        return cast(Tensor, inputs.pixel_values)
 
     def encode(self, videos: Tensor) -> dict[str, Tensor]:
         rows, columns, _ = self._shape

@@ -43,7 +43,10 @@ def convert(build: Callable[[], nn.Module], size: Sequence[int], file: Path) -> 
     )
     if child.returncode:
         reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise FsarError(f"A model could not be converted to int8 ({reason}). Use another --precision.")
+        raise FsarError(
+            f"A model could not be converted to int8 ({reason}). Check that there are 3 GB of free memory "
+            "and 1 GB of free disk, or use another --precision."
+        )
 
 
 def open_tower(file: Path) -> Callable[[Tensor], Tensor]:

@@ -100,7 +100,7 @@ def test_a_device_that_computes_wrongly_would_be_noticed(tmp_path, monkeypatch, 
     load = Workload(scratch=str(tmp_path), device="cpu", tiny=True, width=64)
     if part == "encoder":
         models.frame_floor(load, "paper", "appearance")
-        monkeypatch.setattr(models, "_loaded", spoil_second(models._loaded, lambda each: shift(each.model)))
+        monkeypatch.setattr(models, "_loaded", spoil_second(models._loaded, lambda each: shift(each.tower)))
         assert models.encoder(load, "paper", "appearance").failed
     elif part == "tracker":
         monkeypatch.setattr(

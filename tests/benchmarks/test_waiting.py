@@ -20,5 +20,5 @@ def test_each_version_runs_in_its_own_checkout_and_every_format_is_read_whole(tm
     flags = ["--data", str(tmp_path / "data"), "--before", str(before.parent), "--minutes", "1"]
     table = CliRunner().invoke(main, ["clip", "decoding", *flags], catch_exceptions=False).stdout
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
-    assert ["predict of one clip, lite, with a saved classifier", "2 s", "6 s", "3.0×"] in rows
+    assert ["predict of one clip, lite, with kept examples", "2 s", "6 s", "3.0×"] in rows
     assert {"MP4", "Live WebM", "Bare H.264", "A folder of frames"} <= {row[0] for row in rows if row}

@@ -32,3 +32,13 @@ def test_a_linear_layer_is_torchs(shape, autocast):
         with FasterKernels():
             found = [functional.linear(x, weight), functional.linear(x, weight, bias=bias)]
     torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda x: x[::2], lambda x: x[0], lambda x: x[:1].expand(5), lambda x: x[None, :5]]
+)
+def test_an_odd_bias_is_added_as_by_torch(view):
+    x, weight, bias = torch.ones(3, 8), torch.ones(5, 8), view(torch.arange(1.0, 11))
+    with FasterKernels():
+        found = functional.linear(x, weight, bias)
+    torch.testing.assert_close(found, functional.linear(x, weight, bias))

@@ -46,7 +46,8 @@ def small_cache(path, **more):
 
 
 def run_of(cache, out, method):
-    return train(cache, out, method=method, **(BRIEF if METHODS[method].trainable else {}))
+    settings = BRIEF | {"require_gain": False} if METHODS[method].trainable else {}
+    return train(cache, out, method=method, **settings)
 
 
 @pytest.fixture(scope="module")

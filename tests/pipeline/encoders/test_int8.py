@@ -1,4 +1,4 @@
-"""`--precision int8`. test_kept.py converts a CLIP, and keeps it."""
+"""`--precision int8`. test_model_cache.py converts a CLIP, and keeps it."""
 
 import os
 from dataclasses import replace
@@ -32,8 +32,11 @@ def test_patches_are_near_float32s_and_do_not_depend_on_other_frames(tiny, monke
 
 @pytest.mark.parametrize(("fitted", "other"), [("int8", "float32"), ("float32", "int8")])
 def test_a_saved_classifier_keeps_its_precision(tiny, tmp_path, monkeypatch, fitted, other):
+    def unconverted(cache, size):
+        return cache._kind(cache._settings).image_tower()
+
     monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / name)
-    monkeypatch.setattr("fsar.pipeline.encoders.kept.is_built_in", lambda _: False)  # so nothing is converted
+    monkeypatch.setattr("fsar.pipeline.encoders.model_cache.ModelCache._int8_tower", unconverted)
     clips = {name: [moving_texture(seed=ord(name))] for name in "ab"}
     classifier = fsar.Classifier(
         preset="lite", dino=tiny.dino, clip=tiny.clip, precision=fitted, device="cpu"
@@ -46,8 +49,9 @@ def test_a_saved_classifier_keeps_its_precision(tiny, tmp_path, monkeypatch, fit
 
 def test_what_cannot_work_is_refused(tiny, tmp_path, monkeypatch):
     settings = replace(tiny, precision="int8")
-    with pytest.raises(UsageError, match="--clip-tokens does not work"):
-        replace(settings, clip_tokens=1)
+    for change in {"clip_tokens": 1}, {"video_model": "a/b"}, {"encoder": "own.py:Depth"}:
+        with pytest.raises(UsageError, match="does not work with --precision int8"):
+            replace(settings, **change)
     with pytest.raises(UsageError, match="only on a CPU"):
         Extractor(FeatureSpec(settings=settings), torch.device("meta"))
     with pytest.raises(FsarError, match=r"could not be converted to int8 \(ValueError: .*'no model'"):

@@ -32,7 +32,7 @@ VIT = {"image_size": 96, "layers": 1, "width": 16, "head_width": 8, "patch_size"
 
 @pytest.fixture(autouse=True)
 def _nothing_is_kept(monkeypatch):
-    monkeypatch.setattr("fsar.pipeline.encoders.kept.is_built_in", lambda _: False)
+    monkeypatch.setattr("fsar.pipeline.encoders.model_cache.is_built_in", lambda _: False)
 
 
 @pytest.fixture(autouse=True)

@@ -94,8 +94,8 @@ class Fused(ClipHead):
 
     @property
     def _has_learned_cue(self) -> bool:
-        """Without a run, that cue is random and has no say, so it is not computed."""
-        return self.training or bool(self.in_run)
+        """Without a run, that cue has no say, so a CPU skips it. Asking a GPU would make it wait."""
+        return self.training or not self.in_run.is_cpu or bool(self.in_run)
 
     def precompute(self, features: Features) -> Features:
         of_clip = {name: features[name] for name in ("frames", "tokens") if name in features}
@@ -132,7 +132,11 @@ class Fused(ClipHead):
         with full_precision(members):
             episodes = Similarities.of(supports, query, members, text if self.settings.text else None)
             logits = self._cue_logits(episodes)
-            return logits - self._learned_distances(prototypes, query) if self._has_learned_cue else logits
+            # A saved classifier's prototypes may come from another device.
+            has_levels = all(
+                f"level{n}" in each for n in self.learned.matched for each in (prototypes, query)
+            )
+            return logits - self._learned_distances(prototypes, query) if has_levels else logits
 
     def auxiliary_loss(self, encoded: Embedding, labels: Tensor, text: Tensor | None) -> Tensor:
         """As in Trokens, a cross-entropy over the training classes."""

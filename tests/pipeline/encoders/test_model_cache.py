@@ -5,14 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
 
 import fsar
-from fsar.pipeline.encoders import tracing
+from fsar.pipeline.encoders import int8, model_cache, tracing
 from fsar.pipeline.encoders.checkpoint import Checkpoint
 from fsar.pipeline.encoders.clip import ClipEncoder
 from fsar.pipeline.encoders.dino import DinoEncoder
@@ -65,7 +67,9 @@ def test_class_names_are_embedded_beside_a_kept_tower(pinned):
     assert torch.equal(*texts)
 
 
-@pytest.mark.parametrize("file", ["tower-float32.safetensors", "tower-float32.json", "preprocessing.json"])
+@pytest.mark.parametrize(
+    "file", ["tower-float32.safetensors", "tower-float32.safetensors.json", "preprocessing.json"]
+)
 @pytest.mark.parametrize("damage", ["flip", "cut", "empty"])
 def test_a_damaged_file_is_made_again(pinned, models, file, damage):
     first, path = results(DinoEncoder, pinned), models / "owner--dino" / file
@@ -83,7 +87,9 @@ def test_a_new_revision_replaces_what_is_kept(pinned, tmp_path, monkeypatch):
     monkeypatch.setattr("fsar.pipeline.encoders.dino.REVISIONS", {"owner/dino": "2"})
     second = results(DinoEncoder, pinned)
     assert second[0]["weights"] != first[0]["weights"]
-    assert second[2] == results(DinoEncoder, replace(pinned, dino=tmp_path / "hub/owner/dino"))[2] != first[2]
+    from_folder = results(DinoEncoder, replace(pinned, dino=tmp_path / "hub/owner/dino"))
+    torch.testing.assert_close(*(torch.tensor(each[2][0]) for each in (second, from_folder)))
+    assert second[2] != first[2]
 
 
 def test_only_a_pinned_model_in_a_built_in_encoder_is_kept(pinned, tiny, models):
@@ -97,11 +103,12 @@ def test_only_a_pinned_model_in_a_built_in_encoder_is_kept(pinned, tiny, models)
     assert not models.exists()
 
 
-def test_a_cache_folder_that_cannot_be_written_changes_no_result(pinned, models):
+def test_a_cache_folder_that_cannot_be_written_changes_no_result(pinned, models, capsys):
     expected = results(ClipEncoder, pinned)
     shutil.rmtree(models)
     models.touch()
     assert results(ClipEncoder, pinned) == expected
+    assert "Set XDG_CACHE_HOME" in capsys.readouterr().err
 
 
 def test_a_tower_that_cannot_be_traced_stays_with_its_library(pinned, models, monkeypatch):
@@ -109,16 +116,22 @@ def test_a_tower_that_cannot_be_traced_stays_with_its_library(pinned, models, mo
     tracing._operation.cache_clear()
     assert results(DinoEncoder, pinned) == results(DinoEncoder, pinned)
     assert {file.name for file in (models / "owner--dino").iterdir()} == {
+        "lock",
         "preprocessing.json",
         "record.json",
         "shape.json",
     }
 
 
-def test_a_model_is_converted_to_int8_once(pinned, tmp_path, capsys):
-    in_int8 = replace(pinned, precision="int8")
-    (*_, exact), first = results(ClipEncoder, pinned), results(ClipEncoder, in_int8)
-    assert "being converted" in capsys.readouterr().err
+def test_a_model_is_converted_to_int8_once(pinned, tiny, tmp_path, monkeypatch, capsys):
+    in_int8, convert = replace(pinned, precision="int8"), int8.convert
+    build = partial(model_cache._tower_of, ClipEncoder, tiny)  # the child process does not see the mock hub
+    monkeypatch.setattr(int8, "convert", lambda _, *rest: convert(build, *rest))
+    *_, exact = results(ClipEncoder, pinned)
+    with ThreadPoolExecutor() as threads:
+        first, second = threads.map(partial(results, ClipEncoder), [in_int8] * 2)
+    assert first == second
+    assert capsys.readouterr().err.count("being converted") == 1
     shutil.rmtree(tmp_path / "hub")
     assert results(ClipEncoder, in_int8) == first
     assert not capsys.readouterr().err
