@@ -70,7 +70,8 @@ def test_leave_one_out_rejects_as_a_fit_without_the_clip_does(two_classes, unrel
 def test_a_head_that_reads_only_motion_saves_and_rejects(run_of, two_classes, clips, tiny, tmp_path):
     classifier = fsar.Classifier(run_of("trokens", appearance=False), dino=tiny.dino).fit(two_classes)
     classifier.save(tmp_path / "model.fsar")
-    queries = sorted(clips.glob("*/3.mp4"))
+    fast_fall = write_video(tmp_path / "fall.mp4", moving_texture(8, velocity=(0, 5), seed=3), fps=10)
+    queries = [fast_fall, *sorted(clips.glob("moving_*/3.mp4"))]
     falling, *known = found = fsar.Classifier.load(tmp_path / "model.fsar", dino=tiny.dino).predict(queries)
     assert found == classifier.predict(queries)
     assert falling.label is None
