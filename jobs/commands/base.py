@@ -33,7 +33,8 @@ class Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> Any:
         # Collect garbage less often. Scanning the libraries' objects on import and at exit takes two seconds.
-        gc.set_threshold(100_000)
+        # A higher threshold saves no more time, and lets tensors in reference cycles pile up.
+        gc.set_threshold(5_000)
         atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)

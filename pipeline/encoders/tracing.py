@@ -51,19 +51,19 @@ def trace(tower: nn.Module, frames: Tensor) -> Trace:
 
 def run_trace(steps: Trace, weights: Mapping[str, Tensor], frames: Tensor) -> Tensor:
     tensors = {**weights, _INPUT: frames}
-
-    def value(given: Any) -> Any:
-        if isinstance(given, dict):
-            return tensors[given["tensor"]] if "tensor" in given else _CONSTANTS[given["constant"]]
-        return [value(each) for each in given] if isinstance(given, list) else given
-
     for step in steps:
-        keywords = {key: value(each) for key, each in step["keywords"].items()}
-        results = _listed(_operation(step["operation"])(*value(step["arguments"]), **keywords))
+        keywords = {key: _value(each, tensors) for key, each in step["keywords"].items()}
+        results = _listed(_operation(step["operation"])(*_value(step["arguments"], tensors), **keywords))
         tensors.update(zip(step["results"], results, strict=True))
         for name in step["frees"]:
             del tensors[name]
     return results[0]
+
+
+def _value(written: Any, tensors: Mapping[str, Tensor]) -> Any:
+    if isinstance(written, dict):
+        return tensors[written["tensor"]] if "tensor" in written else _CONSTANTS[written["constant"]]
+    return [_value(each, tensors) for each in written] if isinstance(written, list) else written
 
 
 @cache

@@ -1,5 +1,6 @@
 """A pinned model gives the same features from the cache folder as from its library."""
 
+import gc
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -18,6 +20,7 @@ from fsar.pipeline.encoders import int8, model_cache, tracing
 from fsar.pipeline.encoders.checkpoint import Checkpoint
 from fsar.pipeline.encoders.clip import ClipEncoder
 from fsar.pipeline.encoders.dino import DinoEncoder
+from fsar.pipeline.settings import PRESETS
 from tests.factories.models import save_dino
 from tests.factories.videos import moving_texture, write_video
 
@@ -137,6 +140,25 @@ def test_a_model_is_converted_to_int8_once(pinned, tiny, tmp_path, monkeypatch, 
     assert not capsys.readouterr().err
     (exact,), (rounded,) = torch.tensor(exact[-1]), torch.tensor(first[2][-1])
     assert 1e-4 < (rounded - exact).norm() / exact.norm() < 0.05
+
+
+def test_a_stream_leaves_no_array_in_a_reference_cycle(pinned, monkeypatch):
+    """The garbage collector counts objects and not their bytes, so gigabytes could wait for it."""
+    monkeypatch.setitem(PRESETS, "accurate", pinned)
+    examples = {name: [moving_texture(20, seed=ord(name) + take) for take in range(2)] for name in "ab"}
+    for _ in range(2):  # the second classifier runs the traces
+        classifier = fsar.Classifier(device="cpu", always_label=True).fit(examples, fps=10)
+        list(classifier.stream(moving_texture(30), fps=10))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        assert list(classifier.stream(moving_texture(60), fps=10))
+        gc.collect()
+        held = [x.shape for x in gc.get_referents(*gc.garbage) if isinstance(x, torch.Tensor | np.ndarray)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not held
 
 
 def test_a_trace_can_name_only_arithmetic(tmp_path):
