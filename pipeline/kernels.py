@@ -16,6 +16,7 @@ from fsar.hardware import pick_precision
 
 MAX_KEYS = 1024
 """With more keys, attention's scores would take too much memory to hold them all."""
+_SHORT_ROW = 64
 
 
 def uses_onednn(weight: Tensor) -> bool:
@@ -52,8 +53,15 @@ def attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
     scores = (query * (scale or query.shape[-1] ** -0.5)).contiguous() @ key.contiguous().mT
-    mixed = scores.softmax(-1) @ value.contiguous()
+    mixed = _softmax(scores) @ value.contiguous()
     return mixed.transpose(1, 2).contiguous().transpose(1, 2)  # torch's layout, on which callers rely
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    """Along the last axis. torch is slow on short rows, so those are transposed to fill the CPU's vectors."""
+    if scores.shape[-1] >= _SHORT_ROW:
+        return scores.softmax(-1)
+    return scores.flatten(0, -2).T.softmax(0).T.reshape(scores.shape)
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from fsar.pipeline.kernels import FasterKernels
+from fsar.pipeline.kernels import FasterKernels, attention
 
 MASK = torch.tensor([True, False, True, True, False]).expand(7, 5)
 
@@ -16,6 +16,14 @@ def test_attention_is_torchs(dtype, options):
     with FasterKernels():
         found = functional.scaled_dot_product_attention(query, key, value, **options)
     torch.testing.assert_close(found, expected, atol=0.03, rtol=0, check_stride=True)
+
+
+@pytest.mark.parametrize("keys", [1, 30, 63, 64, 257])
+def test_attention_is_right_for_few_and_for_many_keys(keys):
+    torch.manual_seed(0)
+    query, key, value = (torch.randn(2, 3, count, 16).bfloat16() for count in (7, keys, keys))
+    expected = (query.float() @ key.float().mT / 4).softmax(-1) @ value.float()
+    torch.testing.assert_close(attention(query, key, value).float(), expected, atol=0.03, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(8,), (3, 8), (2, 3, 8), (0, 8)])
