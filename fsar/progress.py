@@ -21,6 +21,14 @@ def say(message: str) -> None:
     print(printable(message, LAYOUT), file=sys.stderr, flush=True)
 
 
+def say_not_kept(contents: str, folder: object, error: OSError) -> None:
+    """Say that the user's cache folder cannot be written, which costs time but changes no result."""
+    say(
+        f"{contents} cannot be kept in {folder} ({error.strerror}), so later calls will take longer. Set "
+        "XDG_CACHE_HOME to a folder with room that you can write to."
+    )
+
+
 class Progress:
     """Shows progress inside a `with` block. Any thread may call `advance`."""
 

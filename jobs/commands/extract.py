@@ -61,7 +61,7 @@ model_options = options(
     click.option("--clusters", type=int, help="Sample the points from this many clusters of patches."),
     _choice(
         "precision",
-        "Run the encoders in this precision. int8 is for CPUs without bfloat16, and needs fsar[int8].  "
+        "Run the encoders in this precision. int8 is for CPUs without bfloat16, and needs the extra `int8`.  "
         "[default: that of the cache or the classifier, or else by the hardware]",
     ),
 )

@@ -19,7 +19,7 @@ import numpy as np
 import pooch
 from numpy.typing import NDArray
 
-from fsar.progress import say
+from fsar.progress import say_not_kept
 from fsar.stores.location import Folder
 
 DAYS_KEPT = 30
@@ -57,10 +57,7 @@ class ArrayFiles:
             self._folder.put(name, buffer.getvalue())
         except OSError as error:
             self._writable = False
-            say(
-                f"{self._contents} cannot be kept in {self._folder} ({error.strerror}), so each call will "
-                "compute them again. Set XDG_CACHE_HOME to a folder with room that you can write to."
-            )
+            say_not_kept(self._contents, self._folder, error)
 
 
 def file_name(*facts: object) -> str:

@@ -64,7 +64,7 @@ class VideoFeatureExtractor:
         cls, layers: Layers, changes: Mapping[str, Any], device: torch.device, owner: object, made: str
     ) -> "VideoFeatureExtractor":
         """Compute the features that `layers` record. Messages say that the `owner` was `made` them."""
-        # Only bfloat16 gives way to the precision that suits this hardware.
+        # int8 and float32 are used again. For bfloat16 the hardware chooses, since many CPUs are slow in it.
         used = {layers.get(kind, {}).get("precision") for kind in ("appearance", "clip")}
         kept = "int8" if "int8" in used else "float32" if "float32" in used else None
         base = FeatureSettings.preset("lite", precision=kept)

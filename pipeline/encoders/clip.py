@@ -229,7 +229,10 @@ class ClipEncoder(Encoder):
         return {name: torch.unflatten(values, 0, videos.shape[:2]) for name, values in joined.items()}
 
     def constant(self, name: str, classes: Sequence[str]) -> Tensor:
-        """`text` is float32 (classes, prompts, D). `tail` is the bytes of a safetensors file."""
+        """`text` is float32 (classes, prompts, D). `tail` is the bytes of a safetensors file.
+
+        The text tower is loaded for each call, since it is seldom needed and can take a gigabyte.
+        """
         if name == "tail":
             return torch.frombuffer(bytearray(safetensors.torch.save(self._tail_weights)), dtype=torch.uint8)
         prompts = self.settings.prompt or DEFAULT_PROMPTS

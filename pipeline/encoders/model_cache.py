@@ -28,7 +28,7 @@ from fsar.pipeline.encoders.base import CPU_BATCH_SIZE, Encoder
 from fsar.pipeline.encoders.checkpoint import Checkpoint
 from fsar.pipeline.encoders.tracing import Trace, UntraceableError, run_trace, trace, weights_of
 from fsar.pipeline.settings import FeatureSettings
-from fsar.progress import say
+from fsar.progress import say_not_kept
 from fsar.stores.chunks import checksum
 from fsar.stores.json_checksum import add_checksum, verify_checksum
 
@@ -41,8 +41,8 @@ _T = TypeVar("_T")
 
 class _File(NamedTuple):
     path: Path
-    notes: Any
-    """What the file's writer returned."""
+    traces: list[Trace]
+    """One for each number of frames in a batch. An ONNX file needs none."""
 
 
 class ModelCache:
@@ -73,7 +73,7 @@ class ModelCache:
             return self._int8_tower(size)
         name = f"tower-{str(dtype).removeprefix('torch.')}.safetensors"
         if device.type == "cpu" and (found := self._file(name)):
-            return _traced(found.notes, safetensors.torch.load_file(found.path))
+            return _traced(found.traces, safetensors.torch.load_file(found.path))
         tower = build().to(device, dtype).eval().requires_grad_(False)
         if device.type == "cpu":
             with suppress(UntraceableError):
@@ -92,26 +92,26 @@ class ModelCache:
         if self._folder and (entry := self._read(name)):
             with suppress(OSError, ValueError):
                 if entry["checksum"] == _checksum(path := self._folder / name):
-                    return _File(path, entry["notes"])
+                    return _File(path, entry["traces"])
         return None
 
-    def _make_file(self, name: str, write: Callable[[Path], object]) -> _File | None:
+    def _make_file(self, name: str, write: Callable[[Path], list[Trace] | None]) -> _File | None:
         """Of several processes that need a file, one writes it, and the others wait for that."""
         if self._folder is None:
             return None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with (self._folder / "lock").open("ab") as lock:
-                if try_lock(lock, _LOCK_SECONDS) and not self._file(name):
-                    with replacing_with(self._folder / name, self._folder / f"tower{PARTIAL}") as draft:
-                        entry = {"notes": write(draft), "checksum": _checksum(draft)}
-                    self._write(name, entry)
+                is_locked = try_lock(lock, _LOCK_SECONDS)
+                if (found := self._file(name)) or not is_locked:
+                    return found
+                with replacing_with(self._folder / name, self._folder / f"tower{PARTIAL}") as draft:
+                    traces = write(draft) or []
+                self._write(name, {"traces": traces, "checksum": _checksum(self._folder / name)})
+                return _File(self._folder / name, traces)
         except OSError as error:
-            say(
-                f"A model cannot be cached in {self._folder} ({error.strerror}), so each call starts more "
-                "slowly. Set XDG_CACHE_HOME to a folder with room that you can write to."
-            )
-        return self._file(name)
+            say_not_kept("A model", self._folder, error)
+            return None
 
     def _read(self, name: str) -> Any:
         with suppress(OSError, ValueError):

@@ -153,10 +153,10 @@ def score_episodes(
     def score(part: slice) -> list[Tensor]:
         indices, size = range(episodes)[part], -(-(part.stop - part.start) // cores)
         shares = [indices[first : first + size] for first in range(0, len(indices), size)]
-        found = map_on_cores(score_share, shares, device) if cores > 1 else [score_share(indices)]
+        found = map_on_cores(draw_and_score, shares, device) if cores > 1 else [draw_and_score(indices)]
         return [torch.cat(each) for each in zip(*found, strict=True)]
 
-    def score_share(indices: range) -> tuple[Tensor, Tensor, Tensor]:
+    def draw_and_score(indices: range) -> tuple[Tensor, Tensor, Tensor]:
         drawn = draw_episodes(embedded.pool, indices, ways=ways, shots=shots, seed=seed)
         classes, support, query = (
             machine.send(torch.from_numpy(np.ascontiguousarray(index)))
