@@ -13,5 +13,9 @@ class VideoError(FsarError):
     """One video cannot be used. The others still can."""
 
 
+class TransientVideoError(VideoError):
+    """Another try may work, as after a lack of memory. The frames that the video gave before are valid."""
+
+
 class CacheError(FsarError):
     """A cache is missing, unfinished, damaged, or holds other features than those asked for."""

@@ -11,10 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fsar.errors import VideoError
+from fsar.errors import TransientVideoError, VideoError
 from fsar.jobs.predict.array_files import DAYS_KEPT, ArrayFiles, file_name
 from fsar.pipeline.extractor import Arrays
-from fsar.pipeline.video.isolated import DecoderError
 
 MAX_BYTES = 5 * 10**9
 WINDOWS_A_FILE = 32
@@ -54,7 +53,7 @@ class KeptWindows:
                     self._write(waiting)
                 yield batch
         except VideoError as error:
-            if not isinstance(error, DecoderError):  # a resumed call would not see the earlier damage
+            if not isinstance(error, TransientVideoError):  # a resumed call would not see the damage
                 waiting.clear()
                 shutil.rmtree(self._files.root, ignore_errors=True)
             raise

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from fsar.cores import use_threads
-from fsar.errors import VideoError
+from fsar.errors import TransientVideoError, VideoError
 from fsar.hardware import out_of_memory, release_memory
 from fsar.jobs.predict.clips import FrameArray
 from fsar.pipeline.extractor import Arrays, DecodedRequest, Extractor
@@ -173,7 +173,7 @@ class BatchRunner:
         except Exception as error:
             if not out_of_memory(error):
                 raise
-        return VideoError(
+        return TransientVideoError(
             f"{request.source.path} does not fit in the memory of {self._extractor.device}. Free some, or "
             "use fewer workers on each device, and run the same command again."
         )

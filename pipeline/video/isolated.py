@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from fsar.errors import FsarError, UsageError, VideoError
+from fsar.errors import FsarError, TransientVideoError, UsageError
 from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip
 from fsar.pipeline.video.decode import decode, duration, require_decoder
 from fsar.pipeline.video.sampling import PIPE, PIPE_NAME, Sample, sample_pipe, sample_video
@@ -29,10 +29,6 @@ _LONGEST_HEARTBEAT = 1.0
 _T = TypeVar("_T")
 
 _spares: list["_Child"] = []
-
-
-class DecoderError(VideoError):
-    """The decoding process hung or died. The frames that it gave before are valid."""
 
 
 class IsolatedDecoder:
@@ -77,7 +73,7 @@ class IsolatedDecoder:
 
     @contextmanager
     def _guarded(self, source: Source, is_pipe: bool = False) -> Iterator["_Child"]:
-        """Yield a running child. If it hangs or crashes in the block, stop it and raise `DecoderError`."""
+        """Yield a running child. If it hangs or crashes in the block, stop it and raise an error."""
         if self._child is not None and (is_pipe or self._child.process.poll() is not None):
             self.close()  # A child that died between two videos did not die of this video.
         child = self._child = self._child or _take_child(min(self._timeout / 10, _LONGEST_HEARTBEAT), is_pipe)
@@ -85,12 +81,12 @@ class IsolatedDecoder:
             yield child
         except TimeoutError:
             self.close()
-            raise DecoderError(
+            raise TransientVideoError(
                 f"{source.path} hung the decoder: no progress for {self._timeout:g} s. Replace or remove it."
             ) from None
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
             self.close()
-            raise DecoderError(
+            raise TransientVideoError(
                 f"{source.path} crashed the decoder ({child.ending()}). Replace or remove it."
             ) from None
         except BaseException:

@@ -11,6 +11,7 @@ from fsar.errors import VideoError
 from fsar.jobs.detect import kept_windows
 from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.example_windows import SHORT, USUAL, pick_smoothing, pick_windows
+from fsar.pipeline.extractor import Extractor
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.progress import Reporter
 from tests.factories.videos import write_frames, write_video
@@ -91,6 +92,23 @@ def test_an_interrupted_recording_resumes(classifier, recording, extracted, tmp_
         table(whole), abs=1e-3
     )
     assert len(extracted) <= len(whole) - stop_after
+
+
+def test_a_recording_resumes_after_a_lack_of_memory(classifier, recording, extracted, monkeypatch):
+    def start(self, requests, real=Extractor.start):
+        if requests[-1].clip.times[0] > 8:
+            raise MemoryError
+        return real(self, requests)
+
+    detector = Detector(classifier)
+    with monkeypatch.context() as patch:
+        patch.setattr(Extractor, "start", start)
+        with pytest.raises(VideoError, match="does not fit in the memory"):
+            detector.in_recording(recording, QUIET)
+    extracted.clear()
+
+    assert [each.label for each in detector.in_recording(recording, QUIET)] == [name for name, _ in SCRIPT]
+    assert min(each.clip.times[0] for each in extracted) > 5
 
 
 def test_a_damaged_kept_file_is_computed_again(classifier, recording, tmp_path, monkeypatch):

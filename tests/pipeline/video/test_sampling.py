@@ -5,9 +5,9 @@ from itertools import islice
 import numpy as np
 import pytest
 
-from fsar.errors import UsageError, VideoError
+from fsar.errors import TransientVideoError, UsageError, VideoError
 from fsar.pipeline.video.decode import decode, duration
-from fsar.pipeline.video.isolated import DecoderError, IsolatedDecoder
+from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.pipeline.video.sampling import sample_arrays, sample_video
 from fsar.stores.listing import Source
 from tests.factories.videos import moving_texture, write_frames, write_video
@@ -101,10 +101,10 @@ def test_a_decoder_that_hangs_or_crashes_midway_fails_one_recording(tmp_path, mo
         hanging, crashing = (decoder.sample(source, 10) for source in bad)
         assert len(list(islice(hanging, 10))) == 10
         decoder._child._socket.settimeout(0.1)  # only now, since good frames are slow on a busy machine
-        with pytest.raises(DecoderError, match=r"hang\.mp4 hung"):
+        with pytest.raises(TransientVideoError, match=r"hang\.mp4 hung"):
             next(hanging)
         assert len(list(islice(crashing, 10))) == 10
-        with pytest.raises(DecoderError, match=r"crash\.mp4 crashed"):
+        with pytest.raises(TransientVideoError, match=r"crash\.mp4 crashed"):
             next(crashing)
         abandoned = decoder.sample(good, 10)
         next(abandoned)
