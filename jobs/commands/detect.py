@@ -127,17 +127,17 @@ def _print(found: Iterable[Segment], *, as_json: bool) -> None:
 def _follow_pipe(
     classifier: "Classifier", failures: Failures, *, as_json: bool, keep: bool
 ) -> dict[str, list[Segment]]:
-    """Print each segment as it ends, on one line. The first Ctrl-C ends the stream, so nothing is lost."""
+    """Print each segment as it ends. SIGTERM or the first Ctrl-C ends the stream, so nothing is lost."""
     from fsar.jobs.detect.detector import Detector
     from fsar.jobs.detect.output import cells
     from fsar.pipeline.video.sampling import PIPE
 
     def interrupt(*_: object) -> None:
         stop.set()
-        signal.signal(signal.SIGINT, previous)
+        signal.signal(signal.SIGINT, previous[signal.SIGINT])
 
     stop, kept, separator, broken = threading.Event(), [], " ", False
-    previous = signal.signal(signal.SIGINT, interrupt)
+    previous = {each: signal.signal(each, interrupt) for each in (signal.SIGINT, signal.SIGTERM)}
     click.echo("[\n" if as_json else "", nl=False)
     try:
         for segment in Detector(classifier).in_pipe(stop.is_set):
@@ -148,6 +148,7 @@ def _follow_pipe(
         failures(error)
         broken = True
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
     click.echo("]\n" if as_json else "", nl=False)
     return {} if broken and not kept else {PIPE: kept}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from itertools import takewhile
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from fsar.jobs.detect.timeline import window_features
 from fsar.jobs.predict.feature_cache import SupportFeatureCache
 from fsar.pipeline.extractor import Arrays
 from fsar.pipeline.video.isolated import IsolatedDecoder
-from fsar.pipeline.video.sampling import PIPE, Sample, sample_arrays
+from fsar.pipeline.video.sampling import PIPE, PIPE_NAME, Sample, sample_arrays
 from fsar.progress import Reporter
 from fsar.stores.listing import Source
 
@@ -56,8 +56,11 @@ class Detector:
         failures: list[VideoError] = []
 
         def samples() -> Iterator[Sample]:
+            sampled = decoder.sample(Source(PIPE), self._sliding.rate, stop)
             try:
-                yield from takewhile(lambda _: not stop(), decoder.sample(Source(PIPE), self._sliding.rate))
+                if (first := next(sampled, None)) is None:
+                    raise VideoError(f"{PIPE_NAME} sent no frame before the command was stopped.")
+                yield from chain([first], sampled)
             except VideoError as error:
                 failures.append(error)
 

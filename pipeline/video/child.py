@@ -53,7 +53,8 @@ def _exit_with(parent: int) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for each in signal.SIGINT, signal.SIGTERM:  # The parent decides when to stop.
+        signal.signal(each, signal.SIG_IGN)
     threading.Thread(target=_exit_with, args=[int(sys.argv[2])], daemon=True).start()
     with suppress(EOFError, ConnectionError):  # The parent has closed the connection.
         serve(socket.socket(fileno=int(sys.argv[1])), float(sys.argv[3]))

@@ -52,14 +52,19 @@ class IsolatedDecoder:
     def duration(self, source: Source) -> float:
         return self._ask(duration, source)
 
-    def sample(self, source: Source, rate: float) -> Generator[Sample]:
-        """Decode from the source's start on, and yield `rate` frames a second. `PIPE` is standard input."""
+    def sample(self, source: Source, rate: float, stop: Callable[[], bool] = lambda: False) -> Generator[Sample]:
+        """Decode from the source's start on, and yield `rate` frames a second. `PIPE` is standard input.
+
+        It ends early if `stop` returns true, which is also asked while a pipe sends nothing.
+        """
         is_pipe = source.path == PIPE
         source = Source(PIPE_NAME) if is_pipe else _absolute(source)
         with self._guarded(source, is_pipe) as child:
             child.ask(partial(sample_pipe if is_pipe else sample_video, rate=rate), source, self._timeout)
-            while isinstance(reply := child.reply(), Sample):
+            while isinstance(reply := child.reply(stop), Sample):
                 yield reply
+        if reply is None:
+            self.close()  # It is still decoding.
         if isinstance(reply, FsarError):
             raise reply
 
@@ -149,9 +154,9 @@ class _Child:
         self._socket.settimeout(timeout)
         self._socket.sendall(pickle.dumps((read, source)))
 
-    def reply(self) -> Any:
+    def reply(self, stop: Callable[[], bool] = lambda: False) -> Any:
         reply = None
-        while reply is None:  # None is a heartbeat.
+        while reply is None and not stop():  # None is a heartbeat.
             reply = pickle.load(self._replies)
         return reply
 

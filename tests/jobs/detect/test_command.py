@@ -7,10 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import av
+import psutil
 import pytest
 from click.testing import CliRunner
 
+import fsar
 from fsar.cli import main
+from fsar.jobs.detect.detector import Detector
 from fsar.jobs.detect.output import write_segments
 from fsar.jobs.detect.segments import Segment
 from tests.factories.videos import write_video
@@ -81,8 +84,9 @@ def test_bad_input_is_refused_before_any_work(detect, extracted, arguments, stat
     assert words in result.stderr
 
 
-def test_a_pipe_gives_each_segment_as_it_ends_and_ctrl_c_loses_none(
-    examples, tiny_flags, tmp_path, monkeypatch
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_pipe_gives_each_segment_as_it_ends_and_a_signal_loses_none(
+    examples, tiny_flags, tmp_path, monkeypatch, ending
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # more threads would read ahead, past all that is sent
@@ -101,8 +105,9 @@ def test_a_pipe_gives_each_segment_as_it_ends_and_ctrl_c_loses_none(
         process.stdin.write(video[: len(video) * 9 // 10])  # and the pipe stays open
         process.stdin.flush()
         early = b"".join(process.stdout.readline() for _ in range(3))
-        process.send_signal(signal.SIGINT)
-        process.stdin.close()
+        psutil.Process(process.pid).children()[-1].send_signal(ending)  # systemd signals the decoder too
+        process.send_signal(ending)
+        process.wait(60)
         found = json.loads(early + process.stdout.read())
     assert process.returncode == 0
     assert [(each["video"], each["label"]) for each in found] == [("-", name) for name in LABELS]
@@ -118,6 +123,14 @@ def test_a_pipe_without_a_video_replaces_no_output(detect, monkeypatch):
     assert (result.exit_code, json.loads(result.stdout)) == (1, [])
     assert "Standard input cannot be read as a video" in result.stderr
     assert Path("a.csv").read_bytes() == before
+
+
+def test_a_pipe_that_sends_nothing_can_be_stopped(examples, monkeypatch):
+    detector, answers = Detector(fsar.Classifier().fit(examples)), iter([False, True])
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as silent:
+        monkeypatch.setattr(subprocess, "Popen", partial(_with_input, silent.stdout))
+        with pytest.raises(fsar.VideoError, match="sent no frame"):
+            list(detector.in_pipe(answers.__next__))
 
 
 def _with_input(file, *arguments, real=subprocess.Popen, **options):
