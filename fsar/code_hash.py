@@ -1,7 +1,8 @@
-"""A hash of the code of a user's head, encoder or tracker, so that a run or a cache can detect an edit.
+"""Hashes of code, so that a run or a cache can detect an edit.
 
-It covers the class, its bases, what they use of their own file, and the whole of each of the user's modules
-that they import. Comments, docstrings, layout, the rest of a script and installed libraries do not count.
+That of a user's head, encoder or tracker covers the class, its bases, what they use of their own file, and
+the whole of each of the user's modules that they import. Comments, docstrings, layout, the rest of a script
+and installed libraries do not count.
 """
 
 import ast
@@ -21,6 +22,13 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+@cache
+def own_code_hash(*folders: str) -> str:
+    """Hash these folders of fsar. It is installed from a checkout, whose version does not follow its code."""
+    files = (file for folder in folders for file in sorted(Path(__file__).parent.glob(f"{folder}/**/*.py")))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def is_built_in(kind: type | None) -> bool:

@@ -76,7 +76,7 @@ class Detector:
         """Score the windows that were kept, and compute and keep the others."""
         classifier = self._classifier
         content = SupportFeatureCache(classifier.features).content_hash(Source(path))
-        kept = KeptWindows(classifier.embedding_digest, vars(self.windows), EMBEDDED_SPAN, content)
+        kept = KeptWindows(content, classifier.embedding_digest, vars(self.windows), EMBEDDED_SPAN)
         yield from self._scored(kept.read())
         if kept.complete:
             return

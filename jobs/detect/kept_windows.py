@@ -23,9 +23,10 @@ _END = "end.npz"
 class KeptWindows:
     """One recording's files. Each holds arrays (windows, ...), and is named after its first window."""
 
-    def __init__(self, *facts: object) -> None:
-        """`facts` are all that the embeddings depend on."""
-        self._files = ArrayFiles(f"recordings/{Path(file_name(*facts)).stem}", "The features of recordings")
+    def __init__(self, content: str, *facts: object) -> None:
+        """`content` is the recording's hash, without which nothing is kept. `facts` are the other inputs."""
+        folder = f"recordings/{Path(file_name(content, *facts)).stem}"
+        self._files = ArrayFiles(folder, "The features of recordings", writable=bool(content))
         self.count = 0
         """How many windows `read` has given."""
 

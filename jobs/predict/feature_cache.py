@@ -45,7 +45,9 @@ class SupportFeatureCache:
             changed = Path(source.path).stat().st_ctime_ns  # unlike mtime, a copy never preserves ctime
         except OSError:
             return ""
-        key = file_name(stamp(source), changed)
+        if not (stamped := stamp(source)):
+            return ""
+        key = file_name(stamped, changed)
         if seen := self._files.get(key):
             return str(seen["digest"])
         if found := digest(source):
@@ -56,12 +58,14 @@ class SupportFeatureCache:
         """Return a whole video's length, or None if it is unreadable or is a folder that states no rate."""
         if isinstance(video, FrameArray):
             return video.seconds
-        key = file_name(self.content_hash(video), "seconds")
+        key = file_name(content := self.content_hash(video), "seconds")
         if (arrays := self._files.get(key)) is None:
             try:
-                self._files.put(key, arrays := {"seconds": np.array(decoder.duration(video))})
+                arrays = {"seconds": np.array(decoder.duration(video))}
             except VideoError:
                 return None
+            if content:
+                self._files.put(key, arrays)
         return float(arrays["seconds"])
 
     def text(self, prompts: Sequence[str]) -> NDArray[Any]:

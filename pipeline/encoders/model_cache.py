@@ -5,7 +5,6 @@ settings are saved in the user's cache folder, and on a CPU also its image tower
 or in int8 as an ONNX file.
 """
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +20,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from fsar.code_hash import is_built_in
+from fsar.code_hash import is_built_in, own_code_hash
 from fsar.files import PARTIAL, replacing, replacing_with, try_lock
 from fsar.pipeline.encoders import int8
 from fsar.pipeline.encoders.base import CPU_BATCH_SIZE, Encoder
@@ -161,9 +160,7 @@ def _checksum(file: Path) -> int:
 
 @cache
 def _code_versions() -> list[str]:
-    """fsar is installed from a checkout, whose version does not follow its code, so the code is hashed."""
-    code = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
     return [
-        hashlib.sha256(code).hexdigest(),
+        own_code_hash("pipeline/encoders"),
         *map(version, ("torch", "transformers", "open_clip_torch", "timm")),
     ]

@@ -52,7 +52,9 @@ class IsolatedDecoder:
     def duration(self, source: Source) -> float:
         return self._ask(duration, source)
 
-    def sample(self, source: Source, rate: float, stop: Callable[[], bool] = lambda: False) -> Generator[Sample]:
+    def sample(
+        self, source: Source, rate: float, stop: Callable[[], bool] = lambda: False
+    ) -> Generator[Sample]:
         """Decode from the source's start on, and yield `rate` frames a second. `PIPE` is standard input.
 
         It ends early if `stop` returns true, which is also asked while a pipe sends nothing.

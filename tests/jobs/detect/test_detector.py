@@ -76,6 +76,16 @@ def test_another_head_or_a_changed_file_does_not_use_what_was_kept(classifier, e
     assert spans(classifier.detect(copy)) == [("falling", 0, 12)]
 
 
+def test_recordings_that_cannot_be_hashed_share_nothing(classifier, tmp_path, monkeypatch):
+    """A folder of frames may hold another user's log file."""
+    monkeypatch.setattr("fsar.jobs.predict.feature_cache.digest", lambda _: "")
+    for name, seconds in SCRIPT[:2]:
+        (write_frames(tmp_path / name, acted([(name, seconds)])) / "fps.txt").write_text("10")
+        assert spans(classifier.detect(tmp_path / name)) == [(name, 0, seconds)]
+    refitted = fsar.Classifier().fit({name: [tmp_path / name] for name, _ in SCRIPT[:2]})
+    assert sorted(refitted.durations) == [3.5, 4]
+
+
 @pytest.mark.parametrize("stop_after", [5, 17])
 def test_an_interrupted_recording_resumes(classifier, recording, extracted, tmp_path, stop_after):
     def table(windows):

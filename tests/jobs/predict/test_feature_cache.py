@@ -3,9 +3,11 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fsar
+from fsar.jobs.predict.array_files import ArrayFiles
 from fsar.pipeline.extractor import Extractor
 
 
@@ -42,7 +44,7 @@ def test_only_new_and_changed_clips_are_extracted(support, clips, extracted, mon
     fsar.Classifier(points=8).fit(support)
     assert len(taken(extracted)) == 6
 
-    monkeypatch.setattr("fsar.jobs.predict.array_files._version", lambda _: "another release")
+    monkeypatch.setattr("fsar.jobs.predict.array_files.own_code_hash", lambda *_: "an upgrade")
     classifier.fit(support)
     assert len(taken(extracted)) == 6
 
@@ -67,6 +69,18 @@ def test_damaged_files_are_made_again_and_old_ones_dropped(support, tmp_path, cl
     classifier.fit(support)
     assert not unused.exists()
     assert all(path.exists() for path in files)
+
+
+def test_no_changed_bit_of_a_file_is_believed():
+    files = ArrayFiles("arrays", "Arrays")
+    files.put("a.npz", {"x": np.ones((32, 768), np.float16)})
+    assert files.get("a.npz")["x"].shape == (32, 768)
+    whole = (files.root / "a.npz").read_bytes()
+    for place in *range(200), *range(-100, 0):  # the headers
+        damaged = bytearray(whole)
+        damaged[place] ^= 1
+        (files.root / "a.npz").write_bytes(damaged)
+        assert files.get("a.npz") is None
 
 
 def test_two_fits_at_once_agree(support):
