@@ -4,6 +4,7 @@ torch parallelises within each operation, and its threads sleep and wake between
 of a millisecond, or on a busy machine, two cores are then little faster than one.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,17 @@ def half_of_the_threads() -> Iterator[None]:
         use_threads(threads)
 
 
+def part_size(items: int, limit: int, device: torch.device) -> int:
+    """A size of at most `limit` items, with which the workers of `map_on_cores` get nearly equal shares."""
+    workers = min(_cores(device), MAX_WORKERS)
+    parts = workers * math.ceil(items / max(limit, 1) / workers)
+    return math.ceil(items / parts)
+
+
+def _cores(device: torch.device) -> int:
+    return torch.get_num_threads() if device.type == "cpu" else 1
+
+
 def map_on_cores(
     work: Callable[[_Part], _Result], parts: Sequence[_Part], device: torch.device
 ) -> list[_Result]:
@@ -43,7 +55,7 @@ def map_on_cores(
 
     The caller is one of the workers, so an interruption stops the others after their current part.
     """
-    cores = torch.get_num_threads() if device.type == "cpu" else 1
+    cores = _cores(device)
     workers = min(cores, len(parts), MAX_WORKERS)
     waiting, done = enumerate(parts), {}
 

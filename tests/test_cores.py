@@ -4,7 +4,7 @@ import time
 import pytest
 import torch
 
-from fsar.cores import MAX_WORKERS, map_on_cores, use_threads
+from fsar.cores import MAX_WORKERS, map_on_cores, part_size, use_threads
 
 CPU = torch.device("cpu")
 
@@ -63,3 +63,12 @@ def test_an_error_in_either_worker_stops_both_and_reaches_the_caller(in_caller):
         map_on_cores(work, range(500), CPU)
     assert len(begun) < 500
     assert torch.get_num_threads() == 2
+
+
+@pytest.mark.parametrize(
+    ("cores", "items", "limit", "size"),
+    [(1, 60, 7, 7), (2, 60, 7, 6), (2, 60, 100, 30), (16, 292, 34, 19), (4, 3, 9, 1), (2, 5, 0, 1)],
+)
+def test_parts_stay_within_the_limit_and_are_shared_evenly(cores, items, limit, size):
+    use_threads(cores)
+    assert part_size(items, limit, CPU) == size

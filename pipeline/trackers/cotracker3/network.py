@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fsar.cores import map_on_cores
+from fsar.cores import map_on_cores, part_size
 from fsar.pipeline.trackers.cotracker3.features import encode, neighbourhoods
 from fsar.pipeline.trackers.cotracker3.kernels import (
     fused_mlp,
@@ -74,7 +74,7 @@ class Network:
 
         width = model.updateformer.hidden_size
         tokens = state.new_empty(batch * points, len(backward), frames, width)
-        step = max(1, self.chunks.correlation_tokens // (len(backward) * frames))
+        step = part_size(len(state), self.chunks.correlation_tokens // (len(backward) * frames), state.device)
         parts = [slice(first, first + step) for first in range(0, len(state), step)]
 
         def make_tokens(passes: int, part: slice) -> None:
@@ -116,8 +116,9 @@ class Network:
         batch, points, passes, frames, width = tokens.shape
         # The virtual points start alike in every frame, so their first time block needs only one frame.
         virtual = former.time_blocks[0](former.virual_tracks[0])[:, None].repeat(batch, 1, passes, frames, 1)
-        tracks = [kind.view(-1, frames, width).split(max(1, limit // frames)) for kind in (tokens, virtual)]
-        frames_at_once = max(1, limit // (batch * points))
+        by_track = (kind.view(-1, frames, width) for kind in (tokens, virtual))
+        tracks = [kind.split(part_size(len(kind), limit // frames, tokens.device)) for kind in by_track]
+        frames_at_once = part_size(passes * frames, limit // (batch * points), tokens.device)
         by_frame = (kind.flatten(2, 3).transpose(1, 2).split(frames_at_once, 1) for kind in (tokens, virtual))
         scenes = list(zip(*by_frame, strict=True))
         for depth in range(len(former.time_blocks)):

@@ -16,7 +16,7 @@ from fsar.pipeline.trackers.cotracker3.weights import find_cotracker_weights
 from fsar.pipeline.transfers import Transfers
 
 SUPPORT = 6  # the side of a grid of further points on frame 0, which are tracked jointly and dropped
-CPU = Chunks(batch_frames=1, encoder_frames=1, correlation_tokens=512, transformer_tokens=1024)
+CPU = Chunks(batch_frames=1, encoder_frames=1, correlation_tokens=2048, transformer_tokens=2048)
 GPU = Chunks(batch_frames=256, encoder_frames=16, correlation_tokens=32768, transformer_tokens=131072)
 FLOAT32_PRECISION = "ieee"
 """Not "tf32", which rounds float32 inputs to 10 bits and is the default for a GPU's convolutions."""
