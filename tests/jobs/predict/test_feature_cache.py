@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import fsar
-from fsar.jobs.predict.array_files import ArrayFiles
+from fsar.code_hash import own_code_hash
+from fsar.jobs.predict.array_files import ArrayFiles, file_name
 from fsar.pipeline.extractor import Extractor
 
 
@@ -95,3 +96,14 @@ def test_it_works_where_nothing_can_be_kept(support, tmp_path, capsys):
     (tmp_path / "user-cache").write_text("a file in the folder's place")
     assert len(scores(fsar.Classifier(), support)) == 6
     assert capsys.readouterr().err.count("cannot be kept") == 1
+
+
+def test_the_code_of_a_subfolder_is_part_of_a_files_name(monkeypatch):
+    def edited(file, real=Path.read_bytes):
+        return real(file) + b"#" * (file.parent.name == "fused")
+
+    before = file_name("a clip")
+    monkeypatch.setattr("fsar.jobs.predict.array_files.own_code_hash", own_code_hash.__wrapped__)
+    assert file_name("a clip") == before
+    monkeypatch.setattr(Path, "read_bytes", edited)
+    assert file_name("a clip") != before
