@@ -1,8 +1,8 @@
 """Hashes of code, so that a run or a cache can detect an edit.
 
-That of a user's head, encoder or tracker covers the class, its bases, what they use of their own file, and
-the whole of each of the user's modules that they import. Comments, docstrings, layout, the rest of a script
-and installed libraries do not count.
+The hash of a user's head, encoder or tracker covers the class, its bases, what they use of their own file,
+and the whole of each of the user's modules that they import. Comments, docstrings, layout, the rest of a
+script and installed libraries do not count.
 """
 
 import ast

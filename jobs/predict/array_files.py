@@ -65,5 +65,5 @@ def file_name(*facts: object) -> str:
 
 
 def _with_checksum(content: bytes) -> bytes:
-    """Append a CRC-32C. The archive's own are checked only after its headers have been believed."""
+    """Append a CRC-32C. The zip format's own checksums can miss a damaged header."""
     return content + int(google_crc32c.value(content)).to_bytes(4)

@@ -72,7 +72,7 @@ def test_damaged_files_are_made_again_and_old_ones_dropped(support, tmp_path, cl
     assert all(path.exists() for path in files)
 
 
-def test_no_changed_bit_of_a_file_is_believed():
+def test_a_file_with_a_damaged_header_counts_as_missing():
     files = ArrayFiles("arrays", "Arrays")
     files.put("a.npz", {"x": np.ones((32, 768), np.float16)})
     assert files.get("a.npz")["x"].shape == (32, 768)
