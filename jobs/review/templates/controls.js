@@ -272,6 +272,9 @@ addEventListener("mousedown", (event) => {
 });
 
 video.onloadedmetadata = () => page.seek(page.time);
+// Of two seeks in quick succession, Chromium may leave the first one's picture on the screen.
+// A request for the next frame makes it draw the current one again.
+video.onseeked = () => video.requestVideoFrameCallback?.(() => {});
 video.onplaying = video.onpause = video.onemptied = () => {
   $("play").textContent = video.paused ? "Play" : "Pause";
   page.followPlayback();

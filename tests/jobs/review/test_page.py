@@ -92,6 +92,12 @@ def test_a_click_shows_the_frame_that_fsar_has_at_that_time(tab, tmp_path):
         press(tab, "PageDown")
 
 
+def test_a_quick_drag_shows_the_frame_where_it_ends(page):
+    for number in range(21, 40):  # inside "wave", where a drag moves the playhead
+        drag(page, 7.5 if number < 30 else 4.5, (number + 0.5) / 5)
+        wait_for_frame(page, number)
+
+
 def test_the_least_sure_come_first_across_recordings(tab, tmp_path, video):
     other = encode(tmp_path / "b.mp4", 50, fps=5)
     tab.goto(write_page(tmp_path, {video: FOUND, other: [(2, 3, "wave", 0.65)]}).as_uri())
