@@ -10,7 +10,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
-from fsar.errors import VideoError
+from fsar.errors import TransientVideoError, VideoError
 from fsar.pipeline.video.clip import check_size
 from fsar.pipeline.video.truncation import check_not_truncated, truncated_error
 
@@ -43,6 +43,8 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             if container.format.name.startswith("mov"):
                 _check_holds_last_frame(path, stream)
             yield container, stream
+        except OSError as error:
+            raise unreadable_error(path, error) from error
         except av.FFmpegError as error:
             raise damaged_error(path, str(error.strerror)) from error
 
@@ -65,6 +67,12 @@ def frame_seconds(stream: VideoStream) -> float:
 
 def damaged_error(path: str, evidence: str) -> VideoError:
     return VideoError(f"{path} is damaged: {evidence}. Replace or remove it.")
+
+
+def unreadable_error(path: str, error: OSError) -> TransientVideoError:
+    return TransientVideoError(
+        f"{path} cannot be read: {error.strerror}. Check its path, its permissions and its disk."
+    )
 
 
 def _main_stream(path: str, container: InputContainer) -> VideoStream:

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from fsar.errors import FsarError, TransientVideoError, UsageError, VideoError
+from fsar.errors import FsarError, UsageError, VideoError
 from fsar.pipeline.video.clip import KEYFRAMES, DecodedClip, ProgressCallback, past_the_end_error
-from fsar.pipeline.video.container import frame_seconds, open_video, stated_duration
+from fsar.pipeline.video.container import frame_seconds, open_video, stated_duration, unreadable_error
 from fsar.pipeline.video.frame_folder import decode_folder, folder_duration
 from fsar.pipeline.video.seeking import expected_times, frames_around
 from fsar.pipeline.video.with_decord import decode_with_decord
@@ -89,6 +89,4 @@ def reading(source: Source) -> Iterator[bool]:
                 f"{url[1]}://{url[2]} is a URL, and videos are read only from files. Download it first, and "
                 "give the path of the file."
             ) from error
-        raise TransientVideoError(
-            f"{source.path} cannot be read: {error.strerror}. Check its path and its permissions."
-        ) from error
+        raise unreadable_error(source.path, error) from error

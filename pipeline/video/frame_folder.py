@@ -24,6 +24,7 @@ from fsar.pipeline.video.clip import (
     choose_frames,
     scaled_size,
 )
+from fsar.pipeline.video.container import unreadable_error
 from fsar.pipeline.video.files import (
     IMAGE_EXTENSIONS,
     NUMBER,
@@ -146,6 +147,8 @@ def _opened(path: Path) -> Iterator[ImageFile]:
             check_size(str(path), *image.size)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, av.FFmpegError) as error:
+        if isinstance(error, OSError) and error.errno:  # Pillow's own errors have no number.
+            raise unreadable_error(str(path), error) from error
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 
 

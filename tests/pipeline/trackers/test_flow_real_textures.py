@@ -30,7 +30,7 @@ def read_frames(path):
 def through_h264(video, path):
     with av.open(path, "w") as file:
         stream = file.add_stream("libx264", 10, {"crf": "23", "preset": "veryfast", "threads": "1"})
-        stream.width, stream.height = SIZE
+        stream.codec_context.width, stream.codec_context.height = SIZE
         for frame in video:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         file.mux(stream.encode())

@@ -120,7 +120,8 @@ def _with_palette(path, pictures):
     palettes = np.random.default_rng(0).integers(0, 256, (2, 256, 4), np.uint8)
     with av.open(path, "w") as container:
         stream = container.add_stream("rawvideo", rate=RATE)
-        stream.height, stream.width, stream.pix_fmt = *pictures[0].shape[:2], "pal8"
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *pictures[0].shape[:2], "pal8"
         for index, picture in enumerate(pictures):
             indexed = (picture[..., 0].copy(), palettes[2 * index // len(pictures)])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(indexed, format="pal8")))

@@ -1,11 +1,14 @@
 """Reading a recording in order gives the frames that a clip of it would have, with linear work."""
 
+import errno
 from itertools import islice
 
+import av
 import numpy as np
 import pytest
 
 from fsar.errors import TransientVideoError, UsageError, VideoError
+from fsar.pipeline.video import sequential
 from fsar.pipeline.video.decode import decode, duration
 from fsar.pipeline.video.isolated import IsolatedDecoder
 from fsar.pipeline.video.sampling import sample_arrays, sample_video
@@ -74,6 +77,33 @@ def test_a_nearly_black_16_bit_video_is_refused(tmp_path):
     path = encode(tmp_path / "dark.mkv", PICTURES[:20] // 32, "ffv1", pix_fmt="gray16le")
     with pytest.raises(VideoError, match="nearly black"):
         list(sample_video(Source(path), rate=10, progress=lambda: None))
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [
+        (errno.EIO, TransientVideoError, "cannot be read: Input/output error"),
+        (errno.EINVAL, VideoError, "is damaged"),
+    ],
+)
+def test_a_disk_that_fails_midway_is_told_from_a_damaged_video(tmp_path, monkeypatch, code, kind, words):
+    def failing(*arguments, real=sequential.demux):
+        yield from islice(real(*arguments), 30)
+        av.error.err_check(-code)
+
+    monkeypatch.setattr(sequential, "demux", failing)
+    with pytest.raises(VideoError, match=words) as caught:
+        list(sample_video(Source(encode(tmp_path / "a.mp4")), rate=10, progress=lambda: None))
+    assert caught.type is kind
+
+
+def test_a_folder_that_goes_away_midway_may_be_tried_again(tmp_path):
+    (write_frames(tmp_path / "frames", PICTURES[:20]) / "fps.txt").write_text("10")
+    samples = sample_video(Source(str(tmp_path / "frames")), rate=10, progress=lambda: None)
+    next(samples)
+    (tmp_path / "frames").rename(tmp_path / "away")
+    with pytest.raises(TransientVideoError, match="cannot be read: No such file"):
+        list(samples)
 
 
 FAULTS = """
