@@ -47,6 +47,7 @@ class KeptWindows:
         """Pass on the windows that follow those read, and keep them."""
         _drop_least_used(self._files.root)
         waiting: list[Arrays] = []
+        first = self.count
         try:
             for batch in batches:
                 waiting.append(batch)
@@ -54,9 +55,12 @@ class KeptWindows:
                     self._write(waiting)
                 yield batch
         except VideoError as error:
-            if not isinstance(error, TransientVideoError):  # a resumed call would not see the damage
+            if not isinstance(error, TransientVideoError):
+                # The next call must start where this one did, or it might not see the damage.
                 waiting.clear()
-                shutil.rmtree(self._files.root, ignore_errors=True)
+                for index in range(first, self.count):
+                    with suppress(OSError):
+                        (self._files.root / f"{index}.npz").unlink()
             raise
         finally:
             self._write(waiting)

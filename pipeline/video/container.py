@@ -1,5 +1,6 @@
 """Open a video file with PyAV, without letting FFmpeg open any other file or address."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -43,9 +44,9 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             if container.format.name.startswith("mov"):
                 _check_holds_last_frame(path, stream)
             yield container, stream
-        except OSError as error:
-            raise unreadable_error(path, error) from error
         except av.FFmpegError as error:
+            if isinstance(error, OSError) and error.errno != errno.EPERM:  # A demuxer's -1 reads as EPERM.
+                raise unreadable_error(path, error) from error
             raise damaged_error(path, str(error.strerror)) from error
 
 

@@ -148,7 +148,7 @@ def _opened(path: Path) -> Iterator[ImageFile]:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, av.FFmpegError) as error:
         if isinstance(error, OSError) and error.errno:  # Pillow's own errors have no number.
-            raise unreadable_error(str(path), error) from error
+            raise unreadable_error(str(error.filename or path), error) from error
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 
 

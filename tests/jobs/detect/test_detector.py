@@ -137,9 +137,28 @@ def test_a_recording_that_turns_out_damaged_fails_every_time(classifier, recordi
             raise VideoError("too many of its frames cannot be decoded")
 
     monkeypatch.setattr(IsolatedDecoder, "sample", damaged)
+    monkeypatch.setattr(kept_windows, "WINDOWS_A_FILE", 4)
     for _ in range(2):
         with pytest.raises(VideoError, match="too many"):
             classifier.detect(recording)
+
+
+def test_a_failed_call_leaves_the_progress_of_earlier_calls(classifier, recording, extracted, monkeypatch):
+    def unopened(self, source, rate):
+        yield from ()
+        raise VideoError("its header is missing")
+
+    interrupted = Detector(classifier).scored_windows(recording, QUIET)
+    *_, last = islice(interrupted, 17)
+    interrupted.close()
+    with monkeypatch.context() as patch:
+        patch.setattr(IsolatedDecoder, "sample", unopened)
+        with pytest.raises(VideoError, match="header"):
+            classifier.detect(recording)
+    extracted.clear()
+
+    assert [each.label for each in classifier.detect(recording)] == [name for name, _ in SCRIPT]
+    assert min(each.clip.times[0] for each in extracted) >= last.start > 0
 
 
 def test_the_least_used_recordings_make_room(classifier, recording, tmp_path, monkeypatch):

@@ -84,6 +84,7 @@ def test_a_nearly_black_16_bit_video_is_refused(tmp_path):
     [
         (errno.EIO, TransientVideoError, "cannot be read: Input/output error"),
         (errno.EINVAL, VideoError, "is damaged"),
+        (errno.EPERM, VideoError, "is damaged"),
     ],
 )
 def test_a_disk_that_fails_midway_is_told_from_a_damaged_video(tmp_path, monkeypatch, code, kind, words):
