@@ -7,12 +7,15 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from tests.jobs.processes import FAULTY_SITE, kill_marked, mark, marked, wait_for
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
 CHECKOUT = Path(__file__).parents[2]
+_PORTS = count(20_000 + os.getpid() % 100 * 100)
 _OBJECT_STORE = 100 * 2**20
 # `ray start --address` refuses to keep to loopback.
 _FURTHER_NODE = """
@@ -29,8 +32,10 @@ signal.pause()
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Ray binds a port seconds later, so it lies below those that the system hands out meanwhile."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
+            return port
 
 
 class Cluster:

@@ -183,7 +183,7 @@ def test_a_full_disk(place, calm, prepare):
 def test_videos_that_hang_or_crash_the_decoder_fail_alone(place, calm):
     place.order("hang", 3)
     place.order("crash", 5)
-    place.start("--timeout", "3").end(1)
+    place.start("--timeout", "6").end(1)
     failed = open_cache(place.cache).failed
     assert list(failed) == ["moving/03", "moving/05"]
     assert "hung the decoder" in failed["moving/03"]

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 if "fsar.pipeline.video.child" in sys.orig_argv:
@@ -14,7 +15,9 @@ if "fsar.pipeline.video.child" in sys.orig_argv:
         order = video.parents[3] / "orders" / video.stem
         with (video.parents[3] / "decoded").open("a") as log:
             log.write(f"{video.stem} {os.getppid()} {os.environ.get('CUDA_VISIBLE_DEVICES') or '-'}\n")
-        fault = order.read_text() if order.exists() else None
+        fault = None
+        with suppress(FileNotFoundError):
+            fault = order.read_text()
         if fault == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         while fault == "hang" or (fault == "wait" and order.exists()):

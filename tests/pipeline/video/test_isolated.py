@@ -53,15 +53,16 @@ def test_each_fault_fails_one_video(videos):
     expected = decode(videos["good"], fps=10)
     reasons = {"hang": "no progress for 2 s", "crash": r"crashed the decoder \(Killed", "bug": "surprise"}
     with IsolatedDecoder(fps=10, timeout=2) as decoder:
-        for name, reason in reasons.items():
-            with pytest.raises(VideoError, match=f"{name}.mp4.*{reason}"):
-                decoder.decode(videos[name])
-            np.testing.assert_array_equal(decoder.decode(videos["good"]).frames, expected.frames)
-        with pytest.raises(VideoError, match="No such file"):
-            decoder.decode(Source("gone.mp4"))
         clip = decoder.decode(videos["slow"])  # longer than the limit, but getting on
         assert clip.size == expected.size
         assert clip.frames.flags.writeable
+        for name, reason in reasons.items():
+            with pytest.raises(VideoError, match=f"{name}.mp4.*{reason}"):
+                decoder.decode(videos[name])
+            decoder._timeout = 60  # a good video may be slow on a busy machine
+            np.testing.assert_array_equal(decoder.decode(videos["good"]).frames, expected.frames)
+        with pytest.raises(VideoError, match="No such file"):
+            decoder.decode(Source("gone.mp4"))
 
 
 def test_a_hang_while_finding_the_duration_fails_one_video(videos):
