@@ -38,7 +38,7 @@ def half_of_the_threads() -> Iterator[None]:
 
 
 def part_size(items: int, limit: int, device: torch.device) -> int:
-    """A size of at most `limit` items, with which the workers of `map_on_cores` get nearly equal shares."""
+    """Return a size of at most `limit` that gives the workers of `map_on_cores` nearly equal shares."""
     workers = min(_cores(device), MAX_WORKERS)
     parts = workers * math.ceil(items / max(limit, 1) / workers)
     return math.ceil(items / parts)

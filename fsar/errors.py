@@ -14,7 +14,7 @@ class VideoError(FsarError):
 
 
 class TransientVideoError(VideoError):
-    """Another try may work, as after a lack of memory. The frames that the video gave before are valid."""
+    """The cause may be temporary, such as too little memory. The frames read before it are valid."""
 
 
 class CacheError(FsarError):

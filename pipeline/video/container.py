@@ -45,7 +45,8 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
                 _check_holds_last_frame(path, stream)
             yield container, stream
         except av.FFmpegError as error:
-            if isinstance(error, OSError) and error.errno != errno.EPERM:  # A demuxer's -1 reads as EPERM.
+            # For some damaged data FFmpeg returns -1, which PyAV reports as EPERM.
+            if isinstance(error, OSError) and error.errno != errno.EPERM:
                 raise unreadable_error(path, error) from error
             raise damaged_error(path, str(error.strerror)) from error
 

@@ -147,7 +147,7 @@ def _opened(path: Path) -> Iterator[ImageFile]:
             check_size(str(path), *image.size)
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, av.FFmpegError) as error:
-        if isinstance(error, OSError) and error.errno:  # Pillow's own errors have no number.
+        if isinstance(error, OSError) and error.errno:  # Only the system's errors have an errno.
             raise unreadable_error(str(error.filename or path), error) from error
         raise VideoError(f"The frame {path} cannot be read ({error}). Replace or remove it.") from error
 

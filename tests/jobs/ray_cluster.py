@@ -32,7 +32,7 @@ signal.pause()
 
 
 def free_port():
-    """Ray binds a port seconds later, so it lies below those that the system hands out meanwhile."""
+    """Return a port below the ephemeral range, so that it is still free when Ray binds it seconds later."""
     while True:
         with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_PORTS))):
             return port

@@ -87,7 +87,7 @@ def test_a_nearly_black_16_bit_video_is_refused(tmp_path):
         (errno.EPERM, VideoError, "is damaged"),
     ],
 )
-def test_a_disk_that_fails_midway_is_told_from_a_damaged_video(tmp_path, monkeypatch, code, kind, words):
+def test_a_disk_that_fails_midway_is_not_reported_as_damage(tmp_path, monkeypatch, code, kind, words):
     def failing(*arguments, real=sequential.demux):
         yield from islice(real(*arguments), 30)
         av.error.err_check(-code)
